@@ -1,0 +1,52 @@
+"""Multi-instance learning for corpora larger than memory.
+
+The names in ``__all__`` are the public interface. They load on first use, which keeps the
+command line quick to start.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from tami_dask.engine.corpus import open_store
+    from tami_dask.errors import InputError, JobError, Notice
+    from tami_dask.ingestion.api import ingest, read_bags
+    from tami_dask.methods.tami import TAMI
+    from tami_dask.models.classifier import BagClassifier
+    from tami_dask.models.saving import load_model
+
+__all__ = [
+    "TAMI",
+    "BagClassifier",
+    "InputError",
+    "JobError",
+    "Notice",
+    "ingest",
+    "load_model",
+    "open_store",
+    "read_bags",
+]
+
+_HOMES = {
+    "TAMI": "methods.tami",
+    "BagClassifier": "models.classifier",
+    "InputError": "errors",
+    "JobError": "errors",
+    "Notice": "errors",
+    "ingest": "ingestion.api",
+    "load_model": "models.saving",
+    "open_store": "engine.corpus",
+    "read_bags": "ingestion.api",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name == "__version__":
+        return import_module("importlib.metadata").version("tami-dask")
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return [*globals(), *__all__]

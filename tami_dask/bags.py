@@ -1,0 +1,149 @@
+"""One block of bags: the unit that tasks load, compute on and save."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import sparse
+
+Array: TypeAlias = NDArray[Any]
+Matrix: TypeAlias = Array | sparse.csr_array
+
+BLOCK_BYTES = 32 * 2**20
+"""The size that shards, and the blocks computed from them, are cut to."""
+
+
+@dataclass(frozen=True, eq=False)
+class Bags:
+    """Bags laid end to end: bag ``i`` is ``instances[offsets[i]:offsets[i + 1]]``.
+
+    ``columns`` hold one value per bag, such as ``ids`` and ``labels``. Prototypes and bag
+    vectors travel as bags of one instance, so whatever stores, samples or sorts bags serves
+    them too.
+    """
+
+    instances: Matrix
+    offsets: Array
+    columns: Mapping[str, Array] = field(default_factory=dict)
+
+    @classmethod
+    def of_rows(cls, rows: Matrix, **columns: Array) -> "Bags":
+        """One bag per row."""
+        return cls(rows, np.arange(rows.shape[0] + 1, dtype=np.int64), columns)
+
+    @classmethod
+    def join(cls, blocks: Sequence["Bags"]) -> "Bags":
+        if len(blocks) == 1:
+            return blocks[0]
+        return cls(
+            stack([block.instances for block in blocks]),
+            offsets_of(np.concatenate([block.sizes for block in blocks])),
+            {
+                name: np.concatenate([block.columns[name] for block in blocks])
+                for name in blocks[0].columns
+            },
+        )
+
+    def __len__(self) -> int:
+        return len(self.offsets) - 1
+
+    @property
+    def sizes(self) -> Array:
+        """The number of instances in each bag."""
+        return np.diff(self.offsets)
+
+    @property
+    def bag_bytes(self) -> Array:
+        """Each bag's size in memory. It does not depend on the block that holds the bag."""
+        rows, overhead = self.instances, 16
+        if isinstance(rows, np.ndarray):
+            return self.sizes * (rows.shape[1] * rows.itemsize) + overhead
+        entries = np.diff(rows.indptr[self.offsets]).astype(np.int64)
+        return entries * (rows.dtype.itemsize + 4) + self.sizes * 8 + overhead
+
+    @property
+    def nbytes(self) -> int:
+        return int(self.bag_bytes.sum())
+
+    def bag(self, index: int) -> Matrix:
+        return self.instances[self.offsets[index] : self.offsets[index + 1]]
+
+    def between(self, start: int, stop: int) -> "Bags":
+        offsets = self.offsets[start : stop + 1]
+        return Bags(
+            self.instances[offsets[0] : offsets[-1]],
+            offsets - offsets[0],
+            {name: values[start:stop] for name, values in self.columns.items()},
+        )
+
+    def take(self, indices: Array) -> "Bags":
+        sizes = self.sizes[indices]
+        offsets = offsets_of(sizes)
+        rows = np.repeat(self.offsets[indices] - offsets[:-1], sizes) + np.arange(offsets[-1])
+        columns = {name: values[indices] for name, values in self.columns.items()}
+        return Bags(self.instances[rows], offsets, columns)
+
+    def with_columns(self, **columns: Array) -> "Bags":
+        return replace(self, columns={**self.columns, **columns})
+
+
+def offsets_of(sizes: Array | Sequence[int]) -> Array:
+    offsets = np.zeros(len(sizes) + 1, dtype=np.int64)
+    np.cumsum(sizes, out=offsets[1:])
+    return offsets
+
+
+def csr(data: Array, indices: Array, indptr: Array, width: int) -> sparse.csr_array:
+    """Build a CSR array with 32-bit indices where they fit: scikit-learn takes no others."""
+    index = np.int32 if max(len(data), width) < 2**31 else np.int64
+    parts = data, indices.astype(index, copy=False), indptr.astype(index, copy=False)
+    return sparse.csr_array(parts, shape=(len(indptr) - 1, width))
+
+
+def as_csr(rows: Any) -> sparse.csr_array:
+    """Any matrix as CSR with sorted, distinct indices. The caller's arrays are left alone."""
+    rows = sparse.csr_array(rows)
+    if not rows.has_canonical_format:
+        rows = rows.copy()
+        rows.sum_duplicates()
+    return csr(rows.data, rows.indices, rows.indptr, rows.shape[1])
+
+
+def as_dense(rows: Matrix) -> Array:
+    return rows if isinstance(rows, np.ndarray) else rows.toarray()
+
+
+def stack(matrices: Sequence[Matrix]) -> Matrix:
+    """Join matrices by rows. The result is sparse if any of them is."""
+    if all(isinstance(matrix, np.ndarray) for matrix in matrices):
+        return np.concatenate(matrices)
+    return as_csr(sparse.vstack([sparse.csr_array(matrix) for matrix in matrices], format="csr"))
+
+
+def matrix_bytes(rows: Matrix) -> int:
+    if isinstance(rows, np.ndarray):
+        return rows.nbytes
+    return int(rows.data.nbytes + rows.indices.nbytes + rows.indptr.nbytes)
+
+
+def cut_by_bytes(blocks: Iterable[Bags], limit: int) -> Iterator[Bags]:
+    """Regroup bags into blocks of at most ``limit`` bytes; a larger bag stands alone."""
+    held: list[Bags] = []
+    room = limit
+    for block in blocks:
+        ends = offsets_of(block.bag_bytes)
+        start = 0
+        while start < len(block):
+            stop = int(np.searchsorted(ends, ends[start] + room, side="right")) - 1
+            stop = max(stop, start if held else start + 1)
+            if stop > start:
+                held.append(block.between(start, stop))
+                room -= int(ends[stop] - ends[start])
+            if stop < len(block):
+                yield Bags.join(held)
+                held, room = [], limit
+            start = stop
+    if held:
+        yield Bags.join(held)

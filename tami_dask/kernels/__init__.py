@@ -1,0 +1,1 @@
+"""Compiled numeric loops on plain arrays, dense and CSR. No I/O."""

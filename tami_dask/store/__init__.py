@@ -1,0 +1,1 @@
+"""Everything that is kept in Zarr. storage/FORMAT.md specifies the layout."""

@@ -1,0 +1,121 @@
+"""Zarr arrays that are checked as they are read.
+
+Zarr reads a missing chunk as zeros and does not notice a flipped bit in a plain one, so every
+array has a description, kept elsewhere, with its shape, dtype and checksum.
+"""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import zarr
+from zarr.codecs import Crc32cCodec
+
+from tami_dask.bags import Array
+from tami_dask.errors import DamagedDataError
+from tami_dask.store.digests import ArrayDigest, is_text
+
+Description = dict[str, Any]
+
+
+def write_array(path: Path, values: Array) -> Description:
+    """Write ``values`` as a single uncompressed chunk, which is the fastest to read."""
+    array = _create(path, values, values.shape, chunk_rows=len(values))
+    if values.size:
+        array[...] = values
+    return _describe(array, ArrayDigest().add(values))
+
+
+class GrowingArray:
+    """An array that one writer appends rows to, in whole chunks."""
+
+    def __init__(self, path: Path, like: Array, chunk_rows: int) -> None:
+        self._array = _create(path, like, (0, *like.shape[1:]), chunk_rows)
+        self._digest = ArrayDigest()
+        self._pending = like[:0]
+
+    def append(self, rows: Array) -> None:
+        self._digest.add(rows)
+        rows = np.concatenate([self._pending, rows])
+        whole = len(rows) - len(rows) % self._array.chunks[0]
+        if whole:
+            self._array.append(rows[:whole])
+        self._pending = rows[whole:].copy()
+
+    def close(self) -> Description:
+        if len(self._pending):
+            self._array.append(self._pending)
+        return _describe(self._array, self._digest)
+
+
+def read_array(path: Path, description: Description) -> Array:
+    with _blaming(path):
+        values = np.asarray(_open(path, description)[...])
+        values = values.astype(object) if is_text(values) else values
+    _compare(path, ArrayDigest().add(values), description)
+    return values
+
+
+def check_array(path: Path, description: Description) -> None:
+    """Read an array chunk by chunk, only to check it."""
+    digest = ArrayDigest()
+    with _blaming(path):
+        array = _open(path, description)
+        for start in range(0, array.shape[0], array.chunks[0]):
+            digest.add(np.asarray(array[start : start + array.chunks[0]]))
+    _compare(path, digest, description)
+
+
+def _create(path: Path, like: Array, shape: tuple[int, ...], chunk_rows: int) -> Any:
+    return zarr.create_array(
+        path,
+        shape=shape,
+        dtype=str if is_text(like) else like.dtype,
+        chunks=tuple(max(length, 1) for length in (chunk_rows, *shape[1:])),
+        # Damaged text must be caught before it is decoded: it holds lengths to allocate.
+        compressors=[Crc32cCodec()] if is_text(like) else None,
+        zarr_format=3,
+        config={"write_empty_chunks": True},
+    )
+
+
+def _describe(array: Any, digest: ArrayDigest) -> Description:
+    return {"shape": list(array.shape), "dtype": _dtype_name(array), "digest": digest.hex()}
+
+
+def _dtype_name(array: Any) -> str:
+    return "str" if is_text(array) else str(array.dtype.name)
+
+
+def _open(path: Path, description: Description) -> Any:
+    array = zarr.open_array(path, mode="r", zarr_format=3)
+    if (list(array.shape), _dtype_name(array)) != (description["shape"], description["dtype"]):
+        raise _damage(path, "its shape or dtype has changed")
+    for chunk in np.ndindex(*array.cdata_shape):
+        key = array.metadata.encode_chunk_key(chunk)
+        if not (path / key).is_file():
+            raise _damage(path, f"its chunk {key} is missing")
+    return array
+
+
+def _compare(path: Path, digest: ArrayDigest, description: Description) -> None:
+    if digest.hex() != description["digest"]:
+        raise _damage(path, "its values do not match their checksum")
+
+
+@contextmanager
+def _blaming(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except (DamagedDataError, MemoryError, PermissionError):
+        raise
+    except FileNotFoundError as error:
+        raise _damage(path, "it is missing") from error
+    except Exception as error:  # Each codec fails in its own way.
+        raise _damage(path, f"it cannot be decoded ({error})") from error
+
+
+def _damage(path: Path, cause: str) -> DamagedDataError:
+    return DamagedDataError(f"{path} is damaged: {cause}. Restore it from a copy, or make it anew.")

@@ -1,0 +1,67 @@
+"""A store: shards of bags, and the manifest that lists them."""
+
+import shutil
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+
+from tami_dask.bags import Bags
+from tami_dask.schema import Schema
+from tami_dask.store.digests import json_digest
+from tami_dask.store.groups import write_group
+from tami_dask.store.manifests import SHARDS_FOLDER, read_manifest, write_manifest
+from tami_dask.store.records import Record
+from tami_dask.store.shards import StoredShard
+
+
+@dataclass(frozen=True)
+class BagStore:
+    path: Path
+    schema: Schema
+    shards: tuple[StoredShard, ...]
+    n_instances: int
+    label_counts: dict[str, int]
+    """Bags per label as it was written, in order of first appearance."""
+
+    @classmethod
+    def open(cls, path: Path) -> "BagStore":
+        manifest = read_manifest(path, "store")
+        shards = tuple(
+            StoredShard(
+                Record(path / shard["path"], shard["digest"]), shard["bags"], shard["bytes"]
+            )
+            for shard in manifest["shards"]
+        )
+        n_instances = sum(shard["instances"] for shard in manifest["shards"])
+        schema = Schema.from_json(manifest["schema"])
+        return cls(path, schema, shards, n_instances, dict(manifest["label_counts"]))
+
+    @property
+    def digest(self) -> str:
+        """Identifies the contents, wherever they lie and whichever files they came from."""
+        return json_digest([self.schema.to_json(), [shard.record.digest for shard in self.shards]])
+
+
+def write_store(path: Path, blocks: Iterable[Bags], schema: Schema, origin: str | None) -> None:
+    """Write each block as a shard, then the manifest. ``path`` must be a draft of our own."""
+    shutil.rmtree(path / SHARDS_FOLDER, ignore_errors=True)
+    # Marked first, so that a store without its manifest is known for an unfinished one.
+    write_group(path / SHARDS_FOLDER, {"kind": "store"})
+    listing = []
+    label_counts: Counter[str] = Counter()
+    for index, bags in enumerate(blocks):
+        name = f"{SHARDS_FOLDER}/{index:06d}"
+        shard = StoredShard.write(path / name, bags)
+        label_counts.update(bags.columns["labels"].tolist())
+        listing.append(
+            {
+                "path": name,
+                "digest": shard.record.digest,
+                "bags": shard.n_bags,
+                "instances": int(bags.offsets[-1]),
+                "bytes": shard.nbytes,
+            }
+        )
+    fields = {"schema": schema.to_json(), "label_counts": list(label_counts.items())}
+    write_manifest(path, "store", {**fields, "origin": origin, "shards": listing})

@@ -1,0 +1,44 @@
+"""Checksums of arrays, JSON values and files."""
+
+import hashlib
+import json
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import xxhash
+
+from tami_dask.bags import Array
+
+
+class ArrayDigest:
+    """The checksum of an array's values, fed in whole or in consecutive runs of rows."""
+
+    def __init__(self) -> None:
+        self._hash = xxhash.xxh3_128()
+
+    def add(self, rows: Array) -> "ArrayDigest":
+        if is_text(rows):
+            # 0xFF occurs nowhere in UTF-8, so it ends each string unambiguously.
+            self._hash.update(b"".join(text.encode() + b"\xff" for text in rows.tolist()))
+        else:
+            little_endian = np.ascontiguousarray(rows, dtype=rows.dtype.newbyteorder("<"))
+            self._hash.update(little_endian.reshape(-1).view(np.uint8).data)
+        return self
+
+    def hex(self) -> str:
+        return self._hash.hexdigest()
+
+
+def is_text(array: Any) -> bool:
+    return array.dtype.kind in "OUT"
+
+
+def json_digest(value: Any) -> str:
+    canonical = json.dumps(value, sort_keys=True, separators=(",", ":"))
+    return xxhash.xxh3_128_hexdigest(canonical.encode())
+
+
+def file_digest(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, xxhash.xxh3_128).hexdigest()

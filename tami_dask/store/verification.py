@@ -1,0 +1,42 @@
+"""The separately checked parts that each kind of result consists of."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from tami_dask.store import model_store, vector_store
+from tami_dask.store.arrays import Description, check_array
+from tami_dask.store.bag_store import BagStore
+from tami_dask.store.manifests import SHARDS_FOLDER, Kind, kind_of, read_manifest
+from tami_dask.store.records import Record
+
+
+@dataclass(frozen=True)
+class LoneArray:
+    path: Path
+    description: Description
+
+    def check(self) -> None:
+        check_array(self.path, self.description)
+
+
+Part = Record | LoneArray
+
+
+def parts_of(path: Path) -> list[Part]:
+    """The parts of the store, model or vectors at ``path``. Checks the manifest on the way."""
+    kind = kind_of(path) or "store"
+    if kind == "store":
+        return [shard.record for shard in BagStore.open(path).shards]
+    manifest = read_manifest(path, kind)
+    if kind == "model":
+        return [model_store.record_of_model(path, manifest)]
+    return [LoneArray(path / name, entry) for name, entry in manifest["arrays"].items()]
+
+
+def own_entries(kind: Kind) -> frozenset[str]:
+    """The names that a result of this kind may hold beside its manifest."""
+    return {
+        "store": frozenset({SHARDS_FOLDER}),
+        "model": frozenset({model_store.ARRAYS_FOLDER}),
+        "vectors": vector_store.ARRAY_NAMES,
+    }[kind]

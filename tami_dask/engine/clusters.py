@@ -1,0 +1,132 @@
+"""Choosing where a job runs, and starting or reaching the cluster."""
+
+import logging
+import sys
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from tami_dask.checks import check_count, parse_size
+from tami_dask.engine.executors import Executor, InProcess
+from tami_dask.engine.progress import Progress
+from tami_dask.errors import InputError, JobError, inform
+
+if TYPE_CHECKING:
+    from distributed import Client
+
+LARGE_DATA_BYTES = 2**30
+"""From this size on, a LocalCluster repays the seconds that it takes to start."""
+
+_SMALLEST_WORKER = "600MB"
+
+
+@dataclass(frozen=True)
+class Resources:
+    """What the user asked to compute with. With nothing asked, the data's size decides."""
+
+    workers: int | None = None
+    memory_limit: str | None = None
+    scheduler: str | None = None
+    work_dir: Path | None = None
+
+    def __post_init__(self) -> None:
+        if self.scheduler is not None and self.wants_local_cluster:
+            raise InputError(
+                "--workers and --memory-limit start a local cluster, while --scheduler uses a "
+                "running one. Give one or the other."
+            )
+        if self.workers is not None:
+            check_count("--workers", self.workers)
+        least = parse_size("", _SMALLEST_WORKER)
+        if (
+            self.memory_limit is not None
+            and parse_size("--memory-limit", self.memory_limit) < least
+        ):
+            raise InputError(
+                f"--memory-limit {self.memory_limit} is too small: a worker's libraries alone "
+                f"take about 350MB. Give at least {_SMALLEST_WORKER}."
+            )
+
+    @property
+    def wants_local_cluster(self) -> bool:
+        return self.workers is not None or self.memory_limit is not None
+
+
+@contextmanager
+def open_executor(resources: Resources, data_bytes: int, progress: Progress) -> Iterator[Executor]:
+    wants_cluster = resources.scheduler is not None or resources.wants_local_cluster
+    if not wants_cluster and data_bytes < LARGE_DATA_BYTES:
+        yield InProcess()
+        return
+    from tami_dask.engine.dask_executor import DaskExecutor
+
+    with ExitStack() as cleanup:
+
+        def connect() -> "Client":
+            with progress.stage("cluster"):
+                if resources.scheduler is None:
+                    client = _start_local_cluster(resources, cleanup)
+                else:
+                    client = cleanup.enter_context(_reach_scheduler(resources.scheduler))
+            inform(f"Dashboard: {client.dashboard_link}")
+            return client
+
+        yield DaskExecutor(connect)
+
+
+def current_executor() -> Executor:
+    """The Dask client that the user has made, or else this process."""
+    if "distributed" not in sys.modules:
+        return InProcess()
+    from distributed import default_client, get_worker
+
+    from tami_dask.engine.dask_executor import DaskExecutor
+
+    with suppress(ValueError):
+        # Inside a task: waiting for other tasks could hold the very thread that they need.
+        get_worker()
+        return InProcess()
+    try:
+        client = default_client()
+    except ValueError:
+        return InProcess()
+    return DaskExecutor(lambda: client)
+
+
+def _start_local_cluster(resources: Resources, cleanup: ExitStack) -> "Client":
+    from dask.system import CPU_COUNT
+    from distributed import Client, LocalCluster
+    from distributed.system import MEMORY_LIMIT
+
+    memory_limit = resources.memory_limit and parse_size("", resources.memory_limit)
+    workers = resources.workers or max(min(CPU_COUNT, MEMORY_LIMIT // (memory_limit or 10**9)), 1)
+    cluster = LocalCluster(
+        n_workers=workers,
+        threads_per_worker=1,
+        memory_limit=memory_limit or MEMORY_LIMIT // workers,
+        # Whoever reaches a scheduler can run code on it. `host` alone leaves HTTP open to all.
+        host="127.0.0.1",
+        dashboard_address="127.0.0.1:0",
+        worker_dashboard_address="127.0.0.1:0",
+        silence_logs=logging.ERROR,
+    )
+    cleanup.enter_context(cluster)
+    client: Client = cleanup.enter_context(Client(cluster, set_as_default=False))
+    return client
+
+
+def _reach_scheduler(address: str) -> "Client":
+    from distributed import Client
+
+    try:
+        return Client(address, set_as_default=False)
+    except ValueError as error:
+        raise InputError(
+            f"--scheduler {address} is no address such as tcp://host:8786: {error}"
+        ) from error
+    except OSError as error:
+        raise JobError(
+            f"No Dask scheduler answers at {address}. Check the address, and that it is running."
+        ) from error

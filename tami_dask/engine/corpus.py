@@ -1,0 +1,179 @@
+"""A corpus: a sequence of bags, held as shards in memory or in a store."""
+
+import os
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
+from numbers import Integral
+from pathlib import Path
+from typing import Any, overload
+
+import numpy as np
+
+from tami_dask.bags import Array, Bags, Matrix, offsets_of
+from tami_dask.classes import NO_CLASS, Classes
+from tami_dask.engine.shards import Adapted, Joined, MemoryShard, Picked, Shard
+from tami_dask.schema import Schema
+from tami_dask.store.bag_store import BagStore
+from tami_dask.store.manifests import local_path
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Corpus:
+    """Bags with their ``ids``, ``labels`` and ``feature_names``.
+
+    ``corpus[i]`` is a bag: a 2-D array, or a CSR array. A slice, a mask or an array of indices
+    gives a view, which reads nothing until it is used.
+    """
+
+    shards: Sequence[Shard]
+    schema: Schema
+    classes: Classes = field(default_factory=lambda: Classes.among([]))
+    store_path: Path | None = None
+    _last_loaded: dict[int, Bags] = field(default_factory=dict, init=False)
+
+    @classmethod
+    def in_memory(cls, blocks: Iterable[Bags], schema: Schema) -> "Corpus":
+        shards = [MemoryShard(bags) for bags in blocks]
+        labels = (label for shard in shards for label in shard.column("labels"))
+        return cls(shards, schema, Classes.among(labels))
+
+    @classmethod
+    def of_store(cls, store: BagStore) -> "Corpus":
+        return cls(store.shards, store.schema, Classes.among(store.label_counts), store.path)
+
+    @property
+    def ids(self) -> Array:
+        """Each bag's id, as text."""
+        return self.column("ids")
+
+    @property
+    def labels(self) -> Array | None:
+        """Each bag's class, with None for an unlabelled bag; None if all are unlabelled.
+
+        Labels that were all written as plain integers are integers, and others are text.
+        """
+        if not self.classes.names:
+            return None
+        codes = self.classes.encode(self.column("labels"))
+        labels: Array = self.classes.values[codes]
+        if (codes == NO_CLASS).any():
+            labels = labels.astype(object)
+            labels[codes == NO_CLASS] = None
+        return labels
+
+    @property
+    def feature_names(self) -> list[str] | None:
+        names = self.schema.feature_names
+        return None if names is None else list(names)
+
+    @property
+    def shape(self) -> tuple[int]:
+        """With a shape, scikit-learn cuts folds as views rather than bag by bag."""
+        return (len(self),)
+
+    @property
+    def nbytes(self) -> int:
+        return sum(shard.nbytes for shard in self.shards)
+
+    @cached_property
+    def starts(self) -> Array:
+        """The position of each shard's first bag, and last the number of bags."""
+        return offsets_of([shard.n_bags for shard in self.shards])
+
+    def __len__(self) -> int:
+        return int(self.starts[-1])
+
+    def __repr__(self) -> str:
+        layout = "sparse" if self.schema.sparse else "dense"
+        return (
+            f"<Corpus of {len(self):,} bags, {self.schema.n_features:,} {layout} "
+            f"{self.schema.dtype} features, in {self.store_path or 'memory'}>"
+        )
+
+    def __iter__(self) -> Iterator[Matrix]:
+        for shard in self.shards:
+            bags = shard.load()
+            yield from (bags.bag(index).copy() for index in range(len(bags)))
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_last_loaded": {}}
+
+    @overload
+    def __getitem__(self, key: int) -> Matrix: ...
+    @overload
+    def __getitem__(self, key: slice | Array | list[int]) -> "Corpus": ...
+    def __getitem__(self, key: Any) -> "Matrix | Corpus":
+        if isinstance(key, tuple) and key[1:] == (...,):
+            key = key[0]
+        if isinstance(key, Integral):
+            if not -len(self) <= int(key) < len(self):
+                raise IndexError(f"There is no bag {key} in a corpus of {len(self):,}.")
+            return self._bag(int(key) % len(self))
+        positions = np.arange(len(self))[key]
+        if positions.ndim != 1:
+            raise IndexError("A corpus has one axis: index it by bags only.")
+        return self.at(positions)
+
+    def at(self, positions: Array) -> "Corpus":
+        """A view of the bags at ``positions``, in that order."""
+        if np.all(np.diff(positions) > 0):
+            return self.with_shards(self._pick(positions))
+        # Any run of the view may draw on every shard, so reading it is far slower.
+        run = max(len(self) // len(self.shards), 1)
+        views = []
+        for start in range(0, len(positions), run):
+            ascending, order = np.unique(positions[start : start + run], return_inverse=True)
+            views.append(Picked(Joined(self._pick(ascending)), order))
+        return self.with_shards(views)
+
+    def column(self, name: str) -> Array:
+        return Joined(self.shards).column(name) if self.shards else np.empty(0, dtype=object)
+
+    def with_shards(self, shards: Sequence[Shard], schema: Schema | None = None) -> "Corpus":
+        return replace(self, shards=shards, schema=schema or self.schema)
+
+    def adapted(self, change: Callable[[Bags], Bags], schema: Schema | None = None) -> "Corpus":
+        return self.with_shards([Adapted(shard, change) for shard in self.shards], schema)
+
+    def with_column(self, name: str, values: Array | range) -> "Corpus":
+        """Give each loaded bag its entry of ``values``."""
+        bounds = zip(self.shards, self.starts, self.starts[1:], strict=False)
+        return self.with_shards(
+            [
+                Adapted(shard, partial(_add_column, name, values[start:stop]))
+                for shard, start, stop in bounds
+            ]
+        )
+
+    def with_positions(self) -> "Corpus":
+        return self.with_column("position", range(len(self)))
+
+    def _pick(self, ascending: Array) -> list[Shard]:
+        cuts = np.searchsorted(ascending, self.starts)
+        return [
+            Picked(shard, ascending[low:high] - start)
+            for shard, start, low, high in zip(
+                self.shards, self.starts, cuts, cuts[1:], strict=False
+            )
+            if high > low
+        ]
+
+    def _bag(self, position: int) -> Matrix:
+        index = int(np.searchsorted(self.starts, position, side="right")) - 1
+        bags = self._last_loaded.get(index)
+        if bags is None:
+            self._last_loaded.clear()
+            bags = self._last_loaded[index] = self.shards[index].load()
+        # A copy, so that keeping a bag does not keep its whole shard.
+        return bags.bag(position - int(self.starts[index])).copy()
+
+
+def open_store(path: str | os.PathLike[str]) -> Corpus:
+    """The corpus in the store at ``path``. Only the manifest is read."""
+    return Corpus.of_store(BagStore.open(local_path(path)))
+
+
+def _add_column(name: str, values: Array | range, bags: Bags) -> Bags:
+    array = np.arange(values.start, values.stop) if isinstance(values, range) else values
+    return bags.with_columns(**{name: array})

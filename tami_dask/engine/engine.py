@@ -1,0 +1,127 @@
+"""The operations that methods are written in: map over shards, and keep what comes out."""
+
+import operator
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from functools import partial, reduce
+
+import dask
+from dask.utils import format_bytes
+
+from tami_dask.bags import BLOCK_BYTES, Array, Bags
+from tami_dask.engine.clusters import current_executor
+from tami_dask.engine.corpus import Corpus
+from tami_dask.engine.executors import Executor, InProcess, Result
+from tami_dask.engine.progress import Progress
+from tami_dask.engine.scratch import Scratch, work_folder
+from tami_dask.engine.shards import Shard
+from tami_dask.errors import JobError
+from tami_dask.store.manifests import local_path
+
+_dask_config_lock = threading.RLock()
+
+
+@dataclass(frozen=True)
+class Engine:
+    """Results come in shard order, so a reduce over them is the same on any number of workers.
+
+    A task is a module-level function, or a `functools.partial` of one. It is sent to each
+    worker once per stage, however many shards there are.
+    """
+
+    executor: Executor = field(default_factory=InProcess)
+    scratch: Scratch = field(default_factory=Scratch)
+    progress: Progress = field(default_factory=Progress)
+    block_bytes: int = BLOCK_BYTES
+
+    def map(
+        self, stage: str | None, task: Callable[[Bags], Result], shards: Sequence[Shard]
+    ) -> Iterator[Result]:
+        """``task`` of each shard's bags. Without a name, the work is part of an outer stage."""
+        return self._visit(stage, partial(_load_and_apply, task), shards)
+
+    def map_column(
+        self, stage: str, task: Callable[[Array], Result], corpus: Corpus, name: str
+    ) -> Iterator[Result]:
+        """``task`` of one column of each shard. The instances are not read."""
+        return self._visit(stage, partial(_read_and_apply, task, name), corpus.shards)
+
+    def add_up(
+        self, stage: str | None, task: Callable[[Bags], Array], shards: Sequence[Shard]
+    ) -> Array:
+        return reduce(operator.add, self.map(stage, task, shards))
+
+    def apply(self, stage: str | None, task: Callable[[Bags], Result], shard: Shard) -> Result:
+        (result,) = self.map(stage, task, [shard])
+        return result
+
+    def persist(
+        self, stage: str | None, task: Callable[[Bags], Bags], shards: Sequence[Shard]
+    ) -> list[Shard]:
+        """Like `map`, but the workers keep the blocks in the scratch space."""
+        return list(self.map(stage, partial(_apply_and_save, task, self.scratch), shards))
+
+    def gather(self, stage: str | None, corpus: Corpus, positions: Array) -> Bags:
+        """Fetch a few bags, in the order of ``positions``, which must be distinct."""
+        ascending = positions.argsort()
+        shards = corpus.at(positions[ascending]).shards
+        return Bags.join(list(self.map(stage, _unchanged, shards))).take(ascending.argsort())
+
+    @contextmanager
+    def as_dask_scheduler(self) -> Iterator[None]:
+        """Send here whatever a library, such as dask-ml, computes meanwhile."""
+        with _dask_config_lock, dask.config.set(scheduler=self.executor.get):
+            yield
+
+    def require_memory(self, nbytes: int, what: str, remedy: str) -> None:
+        """Refuse, before it starts, work that would get its worker killed."""
+        available = self.executor.memory_per_task()
+        if available is not None and nbytes > available:
+            raise JobError(
+                f"{what} needs about {format_bytes(nbytes)} in one task, but a worker has only "
+                f"{format_bytes(available)} to spare. Raise --memory-limit, or {remedy}."
+            )
+
+    def _visit(
+        self, stage: str | None, task: Callable[[Shard], Result], shards: Sequence[Shard]
+    ) -> Iterator[Result]:
+        self.executor.prepare()
+        progress = self.progress if stage else Progress()
+        with progress.stage(stage or "", sum(shard.n_bags for shard in shards)) as advance:
+            for result, shard in zip(self.executor.map(task, shards), shards, strict=True):
+                advance(shard.n_bags)
+                yield result
+
+
+@contextmanager
+def engine_for(corpus: Corpus) -> Iterator[Engine]:
+    """The Python API's engine: memory for a list, the current Dask client for a store."""
+    if corpus.store_path is None:
+        yield Engine()
+        return
+    executor = current_executor()
+    work_dir = dask.config.get("tami_dask.work_dir", None)
+    with work_folder(work_dir and local_path(work_dir)) as folder:
+        executor.require_shared(corpus.store_path, "Put the store where all workers see it.")
+        executor.require_shared(
+            folder, "Set Dask's configuration key tami_dask.work_dir to a folder that they share."
+        )
+        yield Engine(executor, Scratch(folder))
+
+
+def _load_and_apply(task: Callable[[Bags], Result], shard: Shard) -> Result:
+    return task(shard.load())
+
+
+def _read_and_apply(task: Callable[[Array], Result], name: str, shard: Shard) -> Result:
+    return task(shard.column(name))
+
+
+def _apply_and_save(task: Callable[[Bags], Bags], scratch: Scratch, bags: Bags) -> Shard:
+    return scratch.save(task(bags))
+
+
+def _unchanged(bags: Bags) -> Bags:
+    return bags

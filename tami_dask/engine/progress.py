@@ -1,0 +1,65 @@
+"""Stages of a job: how far each is, and how long it took."""
+
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+
+
+@dataclass
+class Stage:
+    name: str
+    total: int | None
+    unit: str
+    done: int = 0
+    started: float = field(default_factory=time.perf_counter)
+
+    @property
+    def seconds(self) -> float:
+        return time.perf_counter() - self.started
+
+    @property
+    def rate(self) -> float:
+        return self.done / max(self.seconds, 1e-9)
+
+    @property
+    def seconds_left(self) -> float | None:
+        if self.total is None or self.done == 0:
+            return None
+        return (self.total - self.done) / self.rate
+
+
+class Progress:
+    """Times the stages and shows nothing. A display overrides the hooks."""
+
+    def __init__(self) -> None:
+        self.seconds: dict[str, float] = {}
+
+    @contextmanager
+    def stage(
+        self, name: str, total: int | None = None, unit: str = "bags"
+    ) -> Iterator[Callable[[int], None]]:
+        """Yields the function that counts finished units."""
+        stage = Stage(name, total, unit)
+
+        def advance(units: int) -> None:
+            stage.done += units
+            self.advanced(stage)
+
+        self.began(stage)
+        completed = False
+        try:
+            yield advance
+            completed = True
+        finally:
+            self.seconds[name] = self.seconds.get(name, 0.0) + stage.seconds
+            self.ended(stage, completed=completed)
+
+    def began(self, stage: Stage) -> None:
+        """Hook: ``stage`` starts."""
+
+    def advanced(self, stage: Stage) -> None:
+        """Hook: more of ``stage`` is done."""
+
+    def ended(self, stage: Stage, *, completed: bool) -> None:
+        """Hook: ``stage`` is over."""

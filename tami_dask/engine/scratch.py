@@ -1,0 +1,38 @@
+"""Where tasks leave blocks for later tasks."""
+
+import secrets
+import shutil
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from tami_dask.bags import Bags
+from tami_dask.engine.shards import MemoryShard, Shard
+from tami_dask.store.shards import StoredShard
+
+
+@dataclass(frozen=True)
+class Scratch:
+    """A folder that all workers share; memory if there is none."""
+
+    folder: Path | None = None
+
+    def save(self, bags: Bags) -> Shard:
+        if self.folder is None:
+            return MemoryShard(bags)
+        # A new name for every attempt: Dask may run a task twice, even at the same time.
+        return StoredShard.write(self.folder / secrets.token_hex(8), bags)
+
+
+@contextmanager
+def work_folder(parent: Path | None) -> Iterator[Path]:
+    """A new folder in ``parent``, or among the temporary files, removed afterwards."""
+    folder = (parent or Path(tempfile.gettempdir())) / f".tami-dask-work-{secrets.token_hex(4)}"
+    # Workers that share a chosen folder may run as other users; the temporary one is private.
+    folder.mkdir(mode=0o777 if parent else 0o700, parents=True)
+    try:
+        yield folder.resolve()
+    finally:
+        shutil.rmtree(folder, ignore_errors=True)

@@ -1,0 +1,97 @@
+"""Bags that are already in memory: an iterable of 2-D arrays."""
+
+from collections.abc import Iterable, Iterator
+from itertools import islice
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from tami_dask.bags import Bags, Matrix, as_csr, matrix_bytes, offsets_of, stack
+from tami_dask.classes import NO_LABEL, spell_all
+from tami_dask.errors import InputError
+from tami_dask.readers.batches import Batch
+
+_BATCH_BYTES = 8 * 2**20
+
+Names = tuple[str, ...] | None
+
+
+def read_arrays(
+    bags: Iterable[Any],
+    source: str,
+    *,
+    labels: Iterable[Any] | None = None,
+    ids: Iterable[Any] | None = None,
+    feature_names: Names = None,
+) -> Iterator[Batch]:
+    """Every iterable is consumed once, and a few bags at a time."""
+    given = {"labels": labels, "ids": ids}
+    per_bag = {name: iter(values) for name, values in given.items() if values is not None}
+    for group, names in _groups(bags, source):
+        columns = {"labels": np.full(len(group), NO_LABEL, dtype=object)}
+        for name, values in per_bag.items():
+            columns[name] = spell_all(islice(values, len(group)))
+            if len(columns[name]) < len(group):
+                raise InputError(f"There are fewer {name} than bags. Give one for each bag.")
+        block = Bags(stack(group), offsets_of([bag.shape[0] for bag in group]), columns)
+        width = block.instances.shape[1]
+        if feature_names is not None and not len(feature_names) == len(set(feature_names)) == width:
+            raise InputError(f"feature_names must be {width} distinct names, one per feature.")
+        yield Batch(block, source, feature_names or names)
+    for name, values in per_bag.items():
+        if list(islice(values, 1)):
+            raise InputError(f"There are more {name} than bags. Give one for each bag.")
+
+
+def as_matrix(bag: Any, name: str) -> Matrix:
+    """``bag`` as a real-valued matrix with at least one row and one column."""
+    try:
+        if np.ma.isMaskedArray(bag):
+            bag = np.ma.filled(bag.astype(np.float64), np.nan)
+        matrix = bag if sparse.issparse(bag) else np.asarray(bag)
+        if matrix.dtype == object:
+            matrix = matrix.astype(np.float64)
+    except (ValueError, TypeError) as error:
+        raise InputError(f"{name} is not a matrix of numbers: {error}") from error
+    if matrix.shape[:1] == (0,):
+        raise InputError(f"{name} is empty. Remove it: a bag needs at least one instance.")
+    if matrix.dtype.kind not in "fiub":
+        raise InputError(f"{name} holds {matrix.dtype}, not real numbers.")
+    if matrix.ndim != 2 or matrix.shape[1] == 0:
+        raise InputError(
+            f"{name} has shape {matrix.shape}, but a bag is a 2-D array of instances by features. "
+            "Pass a list of such arrays."
+        )
+    if isinstance(matrix, np.ndarray):
+        return matrix
+    return as_csr(matrix.astype(np.result_type(matrix.dtype, np.float32), copy=False))
+
+
+def _groups(bags: Iterable[Any], source: str) -> Iterator[tuple[list[Matrix], Names]]:
+    """Runs of bags with the same column names, each of a bounded size."""
+    group: list[Matrix] = []
+    group_names: Names = None
+    nbytes = width = 0
+    for index, bag in enumerate(bags):
+        matrix, names = as_matrix(bag, f"{source}: bag {index}"), _column_names(bag)
+        width = width or matrix.shape[1]
+        if matrix.shape[1] != width:
+            raise InputError(
+                f"{source}: bag {index} has {matrix.shape[1]} features, but bag 0 has {width}. "
+                "Give all bags the same features."
+            )
+        if group and (nbytes > _BATCH_BYTES or names != group_names):
+            yield group, group_names
+            group, nbytes = [], 0
+        group.append(matrix)
+        group_names, nbytes = names, nbytes + matrix_bytes(matrix)
+    if group:
+        yield group, group_names
+
+
+def _column_names(bag: Any) -> Names:
+    """A data frame's column names, if they can serve as feature names."""
+    names = tuple(getattr(bag, "columns", ()))
+    usable = all(isinstance(name, str) for name in names) and len(set(names)) == len(names)
+    return names if names and usable else None

@@ -1,0 +1,1 @@
+"""Bag embeddings, one file each, and what they share."""

@@ -1,0 +1,104 @@
+"""What a method must say, and all that it gets in return."""
+
+from abc import ABC, abstractmethod
+from dataclasses import replace
+from functools import partial
+from typing import Any, ClassVar, Self
+
+from sklearn.base import BaseEstimator, TransformerMixin
+from sklearn.utils.validation import check_is_fitted
+
+from tami_dask.bags import BLOCK_BYTES, Array, Bags, Matrix, stack
+from tami_dask.checks import check_values, seed_of
+from tami_dask.engine.corpus import Corpus
+from tami_dask.engine.engine import Engine, engine_for
+from tami_dask.engine.shards import Shard, split
+from tami_dask.ingestion.api import as_corpus
+from tami_dask.schema import Schema
+
+
+class BagEmbedding(TransformerMixin, BaseEstimator, ABC, auto_wrap_output_keys=None):  # type: ignore[call-arg]
+    """A method learns a small state from a corpus, then turns any block of bags into vectors."""
+
+    state_names: ClassVar[tuple[str, ...]]
+    """The attributes that `learn_state` sets: matrices or JSON values. They are what is saved."""
+
+    random_state: Any
+    schema_: Schema
+
+    @abstractmethod
+    def check_parameters(self) -> None:
+        """Raise `InputError` for a bad setting, before any data is read."""
+
+    @abstractmethod
+    def learn_state(self, corpus: Corpus, engine: Engine, seed: int) -> None:
+        """Set the attributes in `state_names`. In a classifier, bags have a ``target`` column."""
+
+    @abstractmethod
+    def embed(self, bags: Bags) -> Matrix:
+        """A row per bag, from that bag and the state alone. ``bags`` have the training layout."""
+
+    @property
+    @abstractmethod
+    def n_outputs(self) -> int:
+        """The length of a vector."""
+
+    @property
+    @abstractmethod
+    def bytes_per_vector(self) -> int:
+        """The most that a vector takes, beyond the size of its own bag. It sizes the blocks."""
+
+    @property
+    def n_features_in_(self) -> int:
+        return self.schema_.n_features
+
+    def fit(self, bags: Any, y: Any = None) -> Self:  # noqa: ARG002
+        """Learn from a list of ``(n_instances, n_features)`` arrays, or from a corpus."""
+        self.check_parameters()
+        corpus = as_corpus(bags)
+        with engine_for(corpus) as engine:
+            return self.learn(corpus, engine)
+
+    def transform(self, bags: Any) -> Any:
+        """The ``(n_bags, n_outputs)`` vectors: a lazy Dask array for a store."""
+        corpus = self.conformed(as_corpus(bags))
+        shards = self.blocks_of(corpus, BLOCK_BYTES)
+        if corpus.store_path is None:
+            return stack(list(Engine().map(None, self.embed, shards)))
+        from tami_dask.engine.dask_arrays import lazy_rows
+
+        return lazy_rows(self.embed, shards, self.vector_schema(corpus))
+
+    def learn(self, corpus: Corpus, engine: Engine, default_seed: int = 0) -> Self:
+        self.learn_state(corpus, engine, seed_of(self.random_state, default_seed))
+        self.schema_ = corpus.schema
+        return self
+
+    def conformed(self, corpus: Corpus, name: str = "The data") -> Corpus:
+        """A view of ``corpus`` with the training data's features and layout.
+
+        Of the two dtypes it takes the narrower. In the wider, a training instance would lie a
+        rounding error away from itself, and normalising would magnify that.
+        """
+        check_is_fitted(self, "schema_")
+        order = self.schema_.column_order(corpus.schema, ours="the model", theirs=name)
+        schema = replace(self.schema_, dtype=min(self.schema_.dtype, corpus.schema.dtype))
+        return corpus.adapted(partial(_conform, corpus.schema, schema, order), schema)
+
+    def blocks_of(self, corpus: Corpus, block_bytes: int, more_per_bag: int = 0) -> list[Shard]:
+        """The shards, cut so that their vectors, and whatever more is made, fit in a block."""
+        per_bag = max(self.bytes_per_vector + more_per_bag, 1)
+        return split(corpus.shards, max(block_bytes // per_bag, 1))
+
+    def vector_schema(self, corpus: Corpus) -> Schema:
+        return Schema(self.n_outputs, corpus.schema.dtype, corpus.schema.sparse)
+
+    def embed_with(self, columns: tuple[str, ...], bags: Bags) -> Bags:
+        """The vectors as a block, with some of the bags' columns."""
+        return Bags.of_rows(self.embed(bags), **{name: bags.columns[name] for name in columns})
+
+
+def _conform(found: Schema, schema: Schema, order: Array | None, bags: Bags) -> Bags:
+    if found.dtype != schema.dtype:
+        check_values(bags, replace(found, dtype=schema.dtype), None)
+    return schema.conform(bags, order)

@@ -1,0 +1,157 @@
+"""Density peaks at linear cost, with every point in the running.
+
+Densities are estimated against a sample of anchors. A point's separation is bounded from above
+by the nearest denser anchor. Each round then measures the separation of the points with the
+highest bounds on their score, and those points tighten everyone else's bound in turn.
+"""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from tami_dask.bags import Array, Bags
+from tami_dask.engine.corpus import Corpus
+from tami_dask.engine.engine import Engine
+from tami_dask.engine.sampling import sample_positions
+from tami_dask.engine.scratch import Scratch
+from tami_dask.engine.shards import Adapted, Shard, coalesce, split
+from tami_dask.kernels.ties import descending_order
+from tami_dask.methods.peak_measures import densities, farthest, separations
+
+N_ANCHORS = 2048
+N_PROBES, N_SWEEPS = 16, 3
+CANDIDATES_PER_ROUND, MOST_ROUNDS = 128, 8
+_POINTS_PER_TASK = 8192
+
+
+@dataclass(frozen=True)
+class _Report:
+    """What a pass learns from one shard."""
+
+    saved: Shard
+    """The columns ``density`` and ``bound`` of its points."""
+    leaders: Bags
+    """Its unmeasured points with the highest bounds on their score."""
+    separation: Array
+    """The separation of the round's candidates from its points."""
+
+
+def approximate_peaks(points: Corpus, count: int, mu: float, engine: Engine, seed: int) -> Array:
+    """The positions of the ``count`` points with the largest density times separation."""
+    points = points.with_positions()
+    blocks = coalesce(points.shards, engine.block_bytes // 4)
+    points = points.with_shards(split(blocks, _POINTS_PER_TASK))
+    anchors = engine.gather(None, points, sample_positions(len(points), N_ANCHORS, seed, "anchors"))
+    squared_diameter = _estimate_squared_diameter(points, anchors, engine)
+    estimate = partial(_with_density, anchors, mu**2 * squared_diameter)
+    dense_anchors = engine.apply(None, estimate, engine.scratch.save(anchors))
+
+    per_round = max(CANDIDATES_PER_ROUND, count)
+    # No two points are farther apart than twice the largest distance from any one.
+    first_pass = partial(
+        _bound, engine.scratch, per_round, dense_anchors, 2 * squared_diameter**0.5
+    )
+    reports = engine.map("selection: densities", first_pass, points.adapted(estimate).shards)
+    saved, candidates, _ = _combine(reports, per_round)
+
+    positions, scores = np.empty(0, dtype=np.int64), np.empty(0)
+    for _ in range(MOST_ROUNDS):
+        bounded = [
+            Adapted(shard, partial(_add_columns, columns))
+            for shard, columns in zip(points.shards, saved, strict=True)
+        ]
+        next_pass = partial(_tighten, engine.scratch, per_round, candidates)
+        saved, leaders, separation = _combine(
+            engine.map("selection: peaks", next_pass, bounded), per_round
+        )
+        for densest in np.flatnonzero(np.isinf(separation)):
+            reach, _ = _sweep(points, candidates.take(np.array([densest])), engine)
+            separation[densest] = np.sqrt(reach[0])
+        positions = np.append(positions, candidates.columns["position"])
+        scores = np.append(scores, candidates.columns["density"] * separation)
+        if len(leaders) == 0 or _score_bounds(leaders).max() <= np.sort(scores)[-count]:
+            break
+        candidates = leaders
+    by_position = positions.argsort()
+    return positions[by_position][descending_order(scores[by_position])[:count]]
+
+
+def _estimate_squared_diameter(points: Corpus, anchors: Bags, engine: Engine) -> float:
+    """Hop from a few points to the farthest from each, and again; no hop is shorter."""
+    probes = anchors.take(np.arange(0, len(anchors), max(len(anchors) // N_PROBES, 1)))
+    for _ in range(N_SWEEPS - 1):
+        _, positions = _sweep(points, probes, engine)
+        probes = engine.gather(None, points, np.unique(positions))
+    return float(_sweep(points, probes, engine)[0].max())
+
+
+def _sweep(points: Corpus, probes: Bags, engine: Engine) -> tuple[Array, Array]:
+    task = partial(_farthest_in_shard, probes)
+    found = list(engine.map("selection: diameter", task, points.shards))
+    squared, positions = (np.array(part) for part in zip(*found, strict=True))
+    return squared.max(axis=0), positions[squared.argmax(axis=0), np.arange(len(probes))]
+
+
+def _farthest_in_shard(probes: Bags, points: Bags) -> tuple[Array, Array]:
+    return farthest(probes, [points])
+
+
+def _with_density(anchors: Bags, squared_cutoff: float, points: Bags) -> Bags:
+    """The mean over the anchors, of which an anchor has one fewer than other points."""
+    n_others = len(anchors) - np.isin(points.columns["position"], anchors.columns["position"])
+    total = densities(points, [anchors], squared_cutoff)
+    return points.with_columns(density=total / np.maximum(n_others, 1))
+
+
+def _bound(
+    scratch: Scratch, n_leaders: int, anchors: Bags, ceiling: float, points: Bags
+) -> _Report:
+    bound = np.minimum(separations(points, [anchors], _denser), ceiling)
+    return _report(scratch, n_leaders, points.with_columns(bound=bound), np.empty(0))
+
+
+def _tighten(scratch: Scratch, n_leaders: int, candidates: Bags, points: Bags) -> _Report:
+    bound = np.minimum(separations(points, [candidates], _denser), points.columns["bound"])
+    bound[np.isin(points.columns["position"], candidates.columns["position"])] = np.nan
+    separation = separations(candidates, [points], _denser)
+    return _report(scratch, n_leaders, points.with_columns(bound=bound), separation)
+
+
+def _report(scratch: Scratch, n_leaders: int, points: Bags, separation: Array) -> _Report:
+    columns = {name: points.columns[name] for name in ("density", "bound")}
+    saved = scratch.save(Bags.of_rows(np.empty((len(points), 0)), **columns))
+    return _Report(saved, _leaders(points, n_leaders), separation)
+
+
+def _combine(reports: Iterable[_Report], n_leaders: int) -> tuple[list[Shard], Bags, Array]:
+    reports = iter(reports)
+    first = next(reports)
+    saved, leaders, separation = [first.saved], first.leaders, first.separation
+    for report in reports:
+        saved.append(report.saved)
+        leaders = _leaders(Bags.join([leaders, report.leaders]), n_leaders)
+        separation = np.minimum(separation, report.separation)
+    return saved, leaders, separation
+
+
+def _leaders(points: Bags, count: int) -> Bags:
+    """The best by their bound. A point that has been measured has the bound NaN."""
+    bounds = _score_bounds(points)
+    best = np.lexsort((points.columns["position"], -bounds))[:count]
+    return points.take(best[~np.isnan(bounds[best])])
+
+
+def _score_bounds(points: Bags) -> Array:
+    return points.columns["density"] * points.columns["bound"]
+
+
+def _denser(points: Bags, others: Bags) -> Array:
+    mine, theirs = points.columns["density"][:, None], others.columns["density"]
+    is_earlier = others.columns["position"] < points.columns["position"][:, None]
+    return (theirs > mine) | ((theirs == mine) & is_earlier)
+
+
+def _add_columns(saved: Shard, points: Bags) -> Bags:
+    return points.with_columns(**saved.load().columns)

@@ -1,0 +1,49 @@
+"""Density peaks among all points, in tiles: quadratic time, but no n-by-n matrix."""
+
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
+
+import numpy as np
+
+from tami_dask.bags import Array, Bags
+from tami_dask.engine.corpus import Corpus
+from tami_dask.engine.engine import Engine
+from tami_dask.engine.shards import Shard, coalesce, split
+from tami_dask.kernels.ties import descending_order
+from tami_dask.methods.peak_measures import densities, farthest, separations
+
+_POINTS_PER_TASK = 2048
+
+Measure = Callable[[Bags, Iterable[Bags]], Array]
+
+
+def exact_peaks(points: Corpus, count: int, mu: float, engine: Engine) -> Array:
+    """The positions of the ``count`` points with the largest density times separation."""
+
+    def measure_all(stage: str, measure: Measure, corpus: Corpus) -> Array:
+        blocks = coalesce(corpus.shards, engine.block_bytes // 4)
+        task = partial(_measure_against, measure, blocks)
+        return np.concatenate(list(engine.map(stage, task, split(blocks, _POINTS_PER_TASK))))
+
+    points = points.with_positions()
+    squared_reach = measure_all("selection: diameter", _squared_reach, points)
+    density_of = partial(densities, squared_cutoff=mu**2 * squared_reach.max())
+    density = measure_all("selection: densities", density_of, points)
+
+    by_density = descending_order(density)
+    ranked = points.with_column("rank", by_density.argsort())
+    separation = measure_all("selection: peaks", partial(separations, denser=_outranks), ranked)
+    separation[by_density[0]] = np.sqrt(squared_reach[by_density[0]])
+    return descending_order(density * separation)[:count]
+
+
+def _measure_against(measure: Measure, others: Sequence[Shard], points: Bags) -> Array:
+    return measure(points, (shard.load() for shard in others))
+
+
+def _squared_reach(points: Bags, others: Iterable[Bags]) -> Array:
+    return farthest(points, others)[0]
+
+
+def _outranks(points: Bags, others: Bags) -> Array:
+    return others.columns["rank"] < points.columns["rank"][:, None]

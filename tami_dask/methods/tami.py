@@ -1,0 +1,145 @@
+"""TAMI: Yang, Zeng, Fang and Min (2022), doi:10.13232/j.cnki.jnju.2022.01.010."""
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from tami_dask.bags import Array, Bags, Matrix, offsets_of
+from tami_dask.checks import check_choice, check_count, check_positive, check_seed
+from tami_dask.engine.corpus import Corpus
+from tami_dask.engine.engine import Engine
+from tami_dask.errors import InputError, notify
+from tami_dask.kernels.prototypes import prototype_rows
+from tami_dask.kernels.residuals import residual_vectors
+from tami_dask.methods.base import BagEmbedding
+from tami_dask.methods.peaks_approximate import approximate_peaks
+from tami_dask.methods.peaks_exact import exact_peaks
+from tami_dask.schema import Schema
+
+MOST_BAGS_FOR_EXACT_SELECTION = 10_000
+
+
+class TAMI(BagEmbedding):
+    """Map each bag to the summed residuals of its instances from a few representatives.
+
+    Each bag names its most typical instance as its prototype, and the density peaks among the
+    prototypes become the representatives.
+
+    Parameters
+    ----------
+    n_representatives : int
+        How many density peaks to keep.
+    mu : float in (0, 1]
+        The density's cutoff distance, as a share of the largest distance.
+    pooling : {"sum", "concat"}
+        One sum per bag, as in the paper, or one per representative, side by side.
+    selection : {"auto", "exact", "approximate"}
+        Exact selection is quadratic in bags and approximate selection linear. "auto" is exact
+        up to 10,000 bags.
+    skip_empty : bool
+        Whether all-zero instances, such as texts without a token, are kept from being
+        prototypes. They still count in the vectors.
+    random_state : int or None
+        Seeds approximate selection. None takes the classifier's seed, or 0.
+
+    Attributes
+    ----------
+    representatives_ : array of shape (n_representatives, n_features)
+        Best first. CSR if the data is sparse.
+    representative_ids_ : list of str
+        The ids of the bags that they come from.
+    selection_ : {"exact", "approximate"}
+        The selection that ran.
+
+    Examples
+    --------
+    >>> bags = [[[0, 0], [1, 0], [2, 0]], [[1, 4]], [[1, 1]]]
+    >>> tami = TAMI(n_representatives=1).fit(bags)
+    >>> tami.representatives_
+    array([[1., 1.]])
+    >>> tami.transform(bags)
+    array([[ 0., -1.],
+           [ 0.,  1.],
+           [ 0.,  0.]])
+    """
+
+    state_names = ("representatives_", "representative_ids_", "selection_", "pooling_")
+
+    def __init__(
+        self,
+        n_representatives: int = 3,
+        mu: float = 0.6,
+        pooling: str = "sum",
+        *,
+        selection: str = "auto",
+        skip_empty: bool = False,
+        random_state: Any = None,
+    ) -> None:
+        self.n_representatives = n_representatives
+        self.mu = mu
+        self.pooling = pooling
+        self.selection = selection
+        self.skip_empty = skip_empty
+        self.random_state = random_state
+
+    def check_parameters(self) -> None:
+        check_count("n_representatives", self.n_representatives)
+        check_positive("mu", self.mu, most=1)
+        check_choice("pooling", self.pooling, ["sum", "concat"])
+        check_choice("selection", self.selection, ["auto", "exact", "approximate"])
+        check_choice("skip_empty", self.skip_empty, [False, True])
+        check_seed(self.random_state)
+
+    def learn_state(self, corpus: Corpus, engine: Engine, seed: int) -> None:
+        count = min(int(self.n_representatives), len(corpus))
+        if count < self.n_representatives:
+            notify(f"n_representatives={self.n_representatives} is capped at the {count} bags.")
+        if self.pooling == "concat" and count * corpus.schema.n_features >= 2**31:
+            raise InputError("concat would give 2^31 columns or more. Use fewer representatives.")
+        selection = self.selection
+        if selection == "auto":
+            selection = "exact" if len(corpus) <= MOST_BAGS_FOR_EXACT_SELECTION else "approximate"
+
+        find_prototypes = partial(_prototypes, self.mu, skip_empty=self.skip_empty)
+        prototypes = corpus.with_shards(
+            engine.persist("prototypes", find_prototypes, corpus.shards)
+        )
+        if selection == "exact":
+            peaks = exact_peaks(prototypes, count, self.mu, engine)
+        else:
+            peaks = approximate_peaks(prototypes, count, self.mu, engine, seed)
+
+        representatives = engine.gather(None, prototypes, peaks)
+        self.representatives_ = representatives.instances
+        self.representative_ids_ = representatives.columns["ids"].tolist()
+        self.selection_, self.pooling_ = selection, self.pooling
+
+    def embed(self, bags: Bags) -> Matrix:
+        centres = Schema.of(bags.instances).convert(self.representatives_)
+        concat = self.pooling_ == "concat"
+        return residual_vectors(bags.instances, bags.offsets, centres, concat=concat)
+
+    @property
+    def n_outputs(self) -> int:
+        count, width = self.representatives_.shape
+        return int(count * width if self.pooling_ == "concat" else width)
+
+    @property
+    def bytes_per_vector(self) -> int:
+        if isinstance(self.representatives_, np.ndarray):
+            return self.n_outputs * self.representatives_.itemsize
+        return int(self.representatives_.nnz * (self.representatives_.dtype.itemsize + 4))
+
+
+def _prototypes(mu: float, bags: Bags, *, skip_empty: bool) -> Bags:
+    candidates = _without_empty_instances(bags) if skip_empty else bags
+    rows = prototype_rows(candidates.instances, candidates.offsets, mu)
+    return Bags.of_rows(candidates.instances[rows], ids=bags.columns["ids"])
+
+
+def _without_empty_instances(bags: Bags) -> Bags:
+    """Drop the all-zero instances of each bag that has others."""
+    filled: Array = (bags.instances != 0).sum(axis=1) > 0
+    kept = filled | np.repeat(~np.logical_or.reduceat(filled, bags.offsets[:-1]), bags.sizes)
+    return Bags(bags.instances[kept], offsets_of(kept)[bags.offsets])

@@ -1,0 +1,1 @@
+"""Whole classifiers, the registry of their names, and saving and loading them."""

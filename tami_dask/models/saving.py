@@ -1,0 +1,115 @@
+"""A fitted model as JSON and arrays, and back. Nothing is pickled."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+from sklearn.base import clone
+from sklearn.utils.validation import check_is_fitted
+
+from tami_dask.bags import Matrix
+from tami_dask.classes import spell
+from tami_dask.errors import InputError
+from tami_dask.models.classifier import BagClassifier
+from tami_dask.models.registry import METHODS, name_of, svm_parameters
+from tami_dask.schema import Schema
+from tami_dask.solvers.problem import Machines
+from tami_dask.store.manifests import local_path
+from tami_dask.store.model_store import read_model, write_model
+from tami_dask.store.publishing import Destination
+
+
+def save_model(
+    model: BagClassifier, path: str | os.PathLike[str], *, overwrite: bool = False
+) -> None:
+    destination = Destination(local_path(path), "model", overwrite)
+    destination.check()
+    with destination.draft() as draft:
+        write_into(draft, model, origin=None)
+
+
+def write_into(folder: Path, model: BagClassifier, origin: str | None) -> None:
+    check_is_fitted(model, "machines_")
+    method = model.method_
+    method_state, method_arrays = _split(
+        "method", {n: getattr(method, n) for n in method.state_names}
+    )
+    svm_state, svm_arrays = _split("svm", vars(model.machines_))
+    description = {
+        "classes": _to_json(model.classes_.tolist()),
+        "class_counts": model.class_counts_.tolist(),
+        "schema": method.schema_.to_json(),
+        "method": {
+            "name": name_of(method),
+            "parameters": parameters_to_json(method.get_params()),
+            "state": method_state,
+        },
+        "svm": {
+            "parameters": parameters_to_json(svm_parameters(model)),
+            "solver": model.solver_,
+            "epochs": model.n_epochs_,
+            "state": svm_state,
+        },
+    }
+    write_model(folder, description, method_arrays | svm_arrays, origin)
+
+
+def load_model(path: str | os.PathLike[str]) -> BagClassifier:
+    """Read a saved model, checking every byte against its checksum."""
+    description, arrays = read_model(local_path(path))
+    saved_method, saved_svm = description["method"], description["svm"]
+    if saved_method["name"] not in METHODS:
+        raise InputError(
+            f"{path} uses the method {saved_method['name']!r}, which this version lacks. "
+            "Upgrade tami-dask."
+        )
+    method = METHODS[saved_method["name"]](**_parameters_from_json(saved_method["parameters"]))
+    model = BagClassifier(clone(method), **_parameters_from_json(saved_svm["parameters"]))
+    for name, value in _join("method", saved_method["state"], arrays).items():
+        setattr(method, name, value)
+    method.schema_ = Schema.from_json(description["schema"])
+    model.method_ = method
+    model.machines_ = Machines(**_join("svm", saved_svm["state"], arrays))
+    model.solver_, model.n_epochs_ = saved_svm["solver"], saved_svm["epochs"]
+    model.classes_ = np.array(description["classes"])
+    model.class_counts_ = np.array(description["class_counts"])
+    return model
+
+
+def parameters_to_json(parameters: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: _to_json(value) for name, value in parameters.items()}
+
+
+def _parameters_from_json(parameters: Mapping[str, Any]) -> dict[str, Any]:
+    return {
+        name: dict(value["pairs"]) if isinstance(value, dict) else value
+        for name, value in parameters.items()
+    }
+
+
+def _to_json(value: Any) -> Any:
+    if isinstance(value, np.generic):
+        value = value.item()
+    if isinstance(value, Mapping):  # As pairs, since JSON would turn the keys into text.
+        return {"pairs": _to_json(list(value.items()))}
+    if isinstance(value, list | tuple):
+        return [_to_json(item) for item in value]
+    if isinstance(value, np.random.RandomState):
+        return None
+    return value if value is None or isinstance(value, str | int | float) else spell(value)
+
+
+def _split(owner: str, state: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Matrix]]:
+    """The values that go in JSON, and the matrices under names that tell their owner."""
+    is_matrix = {n: isinstance(v, np.ndarray) or sparse.issparse(v) for n, v in state.items()}
+    values = {name: _to_json(value) for name, value in state.items() if not is_matrix[name]}
+    return values, {f"{owner}.{name}": value for name, value in state.items() if is_matrix[name]}
+
+
+def _join(owner: str, values: Mapping[str, Any], arrays: Mapping[str, Matrix]) -> dict[str, Any]:
+    prefix = f"{owner}."
+    mine = {n.removeprefix(prefix): array for n, array in arrays.items() if n.startswith(prefix)}
+    return {**values, **mine}

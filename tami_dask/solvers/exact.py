@@ -1,0 +1,88 @@
+"""The exact solver: scikit-learn's liblinear or libsvm, on all vectors in one task."""
+
+import threading
+import warnings
+from functools import partial
+
+import numpy as np
+
+from tami_dask.bags import Array, Bags, Matrix, as_dense
+from tami_dask.engine.corpus import Corpus
+from tami_dask.engine.engine import Engine
+from tami_dask.engine.shards import Joined
+from tami_dask.errors import notify
+from tami_dask.solvers.problem import Machines, Problem
+
+_MOST_ITERATIONS = 100_000
+_KERNEL_CACHE_MB = 100
+# liblinear draws from one generator per process, so two threads would disturb each other.
+_liblinear_lock = threading.Lock()
+
+
+def solve_exactly(
+    vectors: Corpus, problem: Problem, gamma: float | None, engine: Engine
+) -> Machines:
+    """A linear SVM if ``gamma`` is None, and otherwise one with the RBF kernel."""
+    if gamma is None:
+        state_bytes = len(problem.positives) * vectors.schema.n_features * vectors.schema.itemsize
+    else:
+        state_bytes = min(_KERNEL_CACHE_MB * 2**20, 4 * len(vectors) ** 2)
+    # The libraries copy each value to float64, and again with an index.
+    needed = 8 * vectors.nbytes + 2 * state_bytes
+    engine.require_memory(needed, "The exact solver", "set solver=incremental")
+    if gamma is not None:
+        return engine.apply("svm", partial(_solve_rbf, problem, gamma), Joined(vectors.shards))
+    machines, converged = engine.apply(
+        "svm", partial(_solve_linear, problem), Joined(vectors.shards)
+    )
+    if not converged:
+        notify(
+            f"The exact solver stopped after {_MOST_ITERATIONS:,} iterations, short of its "
+            "tolerance. A smaller C converges sooner."
+        )
+    return machines
+
+
+def _solve_linear(problem: Problem, vectors: Bags) -> tuple[Machines, bool]:
+    from sklearn.exceptions import ConvergenceWarning
+    from sklearn.svm import LinearSVC
+
+    rows, targets, bag_weights = _training_set(problem, vectors)
+    weights = np.empty((len(problem.positives), rows.shape[1]), dtype=vectors.instances.dtype)
+    intercepts = np.empty(len(weights))
+    converged = True
+    for machine, positive in enumerate(problem.positives):
+        svm = LinearSVC(
+            C=problem.C,
+            loss="hinge",
+            dual=True,
+            tol=1e-3,
+            max_iter=_MOST_ITERATIONS,
+            random_state=problem.seed % 2**32,
+        )
+        with _liblinear_lock, warnings.catch_warnings():
+            warnings.simplefilter("ignore", ConvergenceWarning)
+            svm.fit(rows, targets == positive, sample_weight=bag_weights)
+        weights[machine], intercepts[machine] = svm.coef_[0], svm.intercept_[0]
+        converged &= svm.n_iter_ < _MOST_ITERATIONS
+    return Machines(weights, intercepts), converged
+
+
+def _solve_rbf(problem: Problem, gamma: float, vectors: Bags) -> Machines:
+    from sklearn.svm import SVC
+
+    rows, targets, bag_weights = _training_set(problem, vectors)
+    weights = np.zeros((len(problem.positives), len(vectors)))
+    intercepts = np.empty(len(weights))
+    for machine, positive in enumerate(problem.positives):
+        svm = SVC(C=problem.C, gamma=gamma, cache_size=_KERNEL_CACHE_MB)
+        svm.fit(rows, targets == positive, sample_weight=bag_weights)
+        weights[machine, svm.support_] = as_dense(svm.dual_coef_)[0]
+        intercepts[machine] = svm.intercept_[0]
+    support = np.flatnonzero(weights.any(axis=0))
+    return Machines(weights[:, support], intercepts, vectors.instances[support], gamma)
+
+
+def _training_set(problem: Problem, vectors: Bags) -> tuple[Matrix, Array, Array]:
+    targets = vectors.columns["target"]
+    return vectors.instances.astype(np.float64), targets, problem.class_weights[targets]

@@ -1,0 +1,157 @@
+"""The incremental solver: dask-ml's ``Incremental`` over blocks of mixed vectors.
+
+It minimises what liblinear does: half the squared weights, the intercept among them, plus C
+times the hinge loss.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+from scipy import sparse
+
+from tami_dask.bags import Array, Bags, Matrix, as_csr
+from tami_dask.engine.blas import one_blas_thread
+from tami_dask.engine.corpus import Corpus
+from tami_dask.engine.engine import Engine
+from tami_dask.engine.sampling import generator
+from tami_dask.engine.shards import Shard
+from tami_dask.engine.sorting import mix
+from tami_dask.errors import notify
+from tami_dask.solvers.block_sgd import BlockSGD, Epoch
+from tami_dask.solvers.problem import Machines, Problem
+from tami_dask.solvers.rbf import Nystroem
+
+_LEAST_GAIN = 1e-3
+"""An epoch that lowers the objective by a smaller share has stalled, and halves the step."""
+_MOST_STALLS = 8
+
+
+@dataclass
+class _Descent:
+    """One machine's course."""
+
+    step: float
+    best_weights: Array | None = None
+    best_objective: float = np.inf
+    stalls: int = 0
+
+    def record(self, weights: Array, objective: float) -> None:
+        if objective > self.best_objective * (1 - _LEAST_GAIN):
+            self.step /= 2
+            self.stalls += 1
+        if objective < self.best_objective:
+            self.best_weights, self.best_objective = weights, objective
+
+
+def solve_incrementally(
+    vectors: Corpus, problem: Problem, kernel: Nystroem | None, max_epochs: int, engine: Engine
+) -> tuple[Machines, int]:
+    """The machines, and the most epochs that any of them took."""
+    width = vectors.schema.n_features if kernel is None else kernel.whitening.shape[1]
+    block_bytes = engine.block_bytes
+    if kernel is not None:
+        growth = len(vectors) * width * vectors.schema.itemsize / vectors.nbytes
+        block_bytes = max(int(block_bytes / max(growth, 1)), 1)
+    # Corpora arrive sorted by label, and then no order of whole blocks will do.
+    blocks = mix(engine, vectors, problem.seed, block_bytes, partial(_as_features, kernel))
+
+    weights = np.empty((len(problem.positives), width + 1), dtype=vectors.schema.dtype)
+    step = _first_step(blocks, problem, engine)
+    group_size = max(engine.block_bytes // (8 * (width + 1)), 1)
+    n_epochs, converged = 0, True
+    for first in range(0, len(weights), group_size):
+        descents = {positive: _Descent(step) for positive in problem.positives[first:][:group_size]}
+        n_epochs = max(n_epochs, _descend(blocks, problem, descents, max_epochs, engine))
+        weights[first:][:group_size] = [descent.best_weights for descent in descents.values()]
+        converged &= not _unfinished(descents)
+    if not converged:
+        notify(f"The SVM had not converged after {max_epochs} epochs. Raise max_epochs.")
+
+    linear = Machines(np.ascontiguousarray(weights[:, :-1]), weights[:, -1].astype(np.float64))
+    with one_blas_thread():
+        return (linear if kernel is None else kernel.absorb(linear)), n_epochs
+
+
+def _descend(
+    blocks: Sequence[Shard],
+    problem: Problem,
+    descents: dict[int, _Descent],
+    max_epochs: int,
+    engine: Engine,
+) -> int:
+    n_bags = sum(block.n_bags for block in blocks)
+    random = generator(problem.seed, "epochs")
+    with engine.progress.stage("svm", max_epochs, "epochs") as advance:
+        run_epoch = _epoch_runner(blocks, BlockSGD(problem, n_bags), engine)
+        for epoch in range(1, max_epochs + 1):
+            steps = {positive: descents[positive].step for positive in _unfinished(descents)}
+            weights = run_epoch(Epoch(epoch, int(random.integers(2**31)), steps))
+            losses = engine.add_up(None, partial(_losses, problem, weights), blocks)
+            for (positive, row), loss in zip(weights.items(), losses, strict=True):
+                descents[positive].record(row, np.square(row).sum() / 2 + problem.C * loss)
+            advance(1)
+            if not _unfinished(descents):
+                return epoch
+    return max_epochs
+
+
+def _epoch_runner(
+    blocks: Sequence[Shard], learner: BlockSGD, engine: Engine
+) -> Callable[[Epoch], dict[int, Array]]:
+    import dask.array as da
+    from dask_ml.wrappers import Incremental
+
+    # dask-ml is given the blocks' handles, and each of its steps loads its own. Given an array
+    # of the vectors, idle workers would load blocks far ahead of the one that trains.
+    handles = np.empty(len(blocks), dtype=object)
+    handles[:] = list(blocks)
+    lazy_handles = da.from_array(handles, chunks=1, name=False)
+    numbers = da.arange(len(blocks), chunks=1)
+    incremental = Incremental(learner, scoring="accuracy")
+
+    def run_epoch(epoch: Epoch) -> dict[int, Array]:
+        # dask-ml repeats the order of the blocks for as long as the seed stays the same.
+        incremental.set_params(random_state=epoch.seed)
+        with engine.as_dask_scheduler():
+            incremental.partial_fit(lazy_handles, numbers, epoch=epoch)
+        return {positive: incremental.estimator_.weights_of(positive) for positive in epoch.steps}
+
+    return run_epoch
+
+
+def _unfinished(descents: dict[int, _Descent]) -> list[int]:
+    return [positive for positive, descent in descents.items() if descent.stalls < _MOST_STALLS]
+
+
+def _as_features(kernel: Nystroem | None, vectors: Bags) -> Bags:
+    """Add the intercept as a column of ones: SGD would damp its own on sparse rows."""
+    rows: Matrix = vectors.instances if kernel is None else kernel.features(vectors.instances)
+    ones = np.ones((len(vectors), 1), dtype=rows.dtype)
+    if isinstance(rows, np.ndarray):
+        rows = np.hstack([rows, ones])
+    else:
+        rows = as_csr(sparse.hstack([rows, sparse.csr_array(ones)], format="csr"))
+    return Bags.of_rows(rows, target=vectors.columns["target"])
+
+
+def _first_step(blocks: Sequence[Shard], problem: Problem, engine: Engine) -> float:
+    """A step that moves a typical bag's score by about 1, unless C allows less."""
+    total_weight, total_push = engine.add_up(None, partial(_pushes, problem), blocks)
+    return float(min(total_weight / total_push, problem.C / 2))
+
+
+def _pushes(problem: Problem, features: Bags) -> Array:
+    bag_weights = problem.class_weights[features.columns["target"]]
+    squared_norms = (features.instances**2).sum(axis=1)
+    return np.array([bag_weights.sum(), (bag_weights**2 * squared_norms).sum()])
+
+
+def _losses(problem: Problem, weights: dict[int, Array], features: Bags) -> Array:
+    rows, targets = features.instances, features.columns["target"]
+    losses = []
+    for positive, row in weights.items():
+        margins = np.where(targets == positive, 1.0, -1.0) * (rows @ row.astype(rows.dtype))
+        losses.append((problem.class_weights[targets] * np.maximum(1 - margins, 0)).sum())
+    return np.array(losses)

@@ -1,0 +1,10 @@
+"""The ``tami-dask`` command: parse, call the library, print.
+
+Nothing here imports the numeric stack until a command runs, so that ``--help`` is instant.
+"""
+
+from tami_dask.cli.commands import app
+
+
+def main() -> None:
+    app(prog_name="tami-dask")

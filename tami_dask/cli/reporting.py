@@ -1,0 +1,102 @@
+"""How a command speaks: notices, errors, exit codes and descriptions."""
+
+import logging
+import os
+import signal
+import sys
+import threading
+import warnings
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any
+
+import typer
+
+from tami_dask.errors import InputError, JobError, Notice
+
+if TYPE_CHECKING:
+    from tami_dask.cli.display import LogDisplay
+
+JOB_FAILED, BAD_INPUT = 1, 2
+
+
+@contextmanager
+def reporting(*, results_stream_to_stdout: bool = False) -> Iterator["LogDisplay"]:
+    """Run a command's body with a display, and turn its errors into a message and a code."""
+    from tami_dask.cli.display import open_display
+
+    display = open_display(results_stream_to_stdout=results_stream_to_stdout)
+    try:
+        with _messages_shown_on(display), _cleaning_up_when_terminated():
+            yield display
+    except BrokenPipeError:  # As with `| head`. Python would complain again as it exits.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        raise typer.Exit(JOB_FAILED) from None
+    except (InputError, JobError, OSError, MemoryError) as error:
+        display.say(f"Error: {error or type(error).__name__}")
+        raise typer.Exit(BAD_INPUT if isinstance(error, InputError) else JOB_FAILED) from None
+
+
+def print_description(description: Mapping[str, Any]) -> None:
+    width = max(map(len, description))
+    for name, value in description.items():
+        if value is not None:
+            print(f"{name.replace('_', ' '):<{width}}  {_in_words(value)}")
+
+
+def _in_words(value: Any, limit: int = 20) -> str:
+    if isinstance(value, Mapping):
+        value = [f"{key}: {_in_words(item)}" for key, item in value.items()]
+    if isinstance(value, list):
+        more = f" and {len(value) - limit:,} more" if len(value) > limit else ""
+        return ", ".join(map(str, value[:limit])) + more or "none"
+    if isinstance(value, bool):
+        return "yes" if value else "no"
+    return f"{value:,}" if isinstance(value, int) else str(value)
+
+
+class _Messages(logging.Handler):
+    """Shows each message once: a file that is read twice says everything twice."""
+
+    def __init__(self, display: "LogDisplay") -> None:
+        super().__init__()
+        self._display = display
+        self._shown: set[str] = set()
+
+    def show(self, line: str) -> None:
+        if line not in self._shown:
+            self._shown.add(line)
+            self._display.say(line)
+
+    def emit(self, record: logging.LogRecord) -> None:
+        self.show(record.getMessage())
+
+    def show_warning(self, message: Any, category: type[Warning], *_: Any, **__: Any) -> None:
+        self.show(f"{'Note' if category is Notice else category.__name__}: {message}")
+
+
+@contextmanager
+def _messages_shown_on(display: "LogDisplay") -> Iterator[None]:
+    messages, logger = _Messages(display), logging.getLogger("tami_dask")
+    logger.setLevel(logging.INFO)
+    logger.addHandler(messages)
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("always", Notice)
+            warnings.showwarning = messages.show_warning
+            yield
+    finally:
+        logger.removeHandler(messages)
+
+
+@contextmanager
+def _cleaning_up_when_terminated() -> Iterator[None]:
+    """Let SIGTERM unwind like Ctrl-C, so that workers stop and scratch files go."""
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    previous = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, previous)

@@ -1,0 +1,1 @@
+"""Each command, from its inputs to its outputs."""

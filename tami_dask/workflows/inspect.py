@@ -1,0 +1,91 @@
+"""``info`` and ``verify``: what is at a path, and whether it is whole."""
+
+from typing import Any
+
+from tami_dask.classes import NO_LABEL, Classes, spell
+from tami_dask.engine.clusters import open_executor
+from tami_dask.errors import DamagedDataError
+from tami_dask.store.bag_store import BagStore
+from tami_dask.store.manifests import Manifest, kind_of, local_path, read_manifest
+from tami_dask.store.verification import Part, parts_of
+from tami_dask.workflows.runs import Data, Run
+
+
+def describe(data: Data, run: Run) -> dict[str, Any]:
+    path = local_path(data.locations[0])
+    kind = kind_of(path)
+    if kind == "model":
+        return _describe_model(read_manifest(path, kind))
+    if kind == "vectors":
+        manifest = read_manifest(path, kind)
+        n_bags, width = manifest["shape"]
+        return {"kind": kind, "bags": n_bags, "features": width, "sparse": manifest["sparse"]}
+    with run.folder(None) as folder:
+        description = _describe_store(run.store_of(data, folder))
+    if kind is None:
+        return {"kind": "file", **description}
+    manifest = read_manifest(path, kind)
+    layout = {"shards": len(manifest["shards"]), "format_version": manifest["format_version"]}
+    return {"kind": kind, **description, **layout}
+
+
+def verify(location: str, run: Run) -> int:
+    """Read everything at ``location``. Returns the number of parts; names each damaged one."""
+    path = local_path(location)
+    parts = parts_of(path)
+    is_store = kind_of(path) == "store"
+    nbytes = sum(shard.nbytes for shard in BagStore.open(path).shards) if is_store else 0
+    faults = []
+    with open_executor(run.resources, nbytes, run.progress) as executor:
+        executor.require_shared(path, "Put it where all workers see it.")
+        executor.prepare()
+        with run.progress.stage("verifying", len(parts), "parts") as advance:
+            for fault in executor.map(_fault_of, parts):
+                faults += [fault] if fault else []
+                advance(1)
+    if faults:
+        raise DamagedDataError(
+            "\n".join([f"Damage in {len(faults)} of the {len(parts)} parts of {path}:", *faults])
+        )
+    return len(parts)
+
+
+def _fault_of(part: Part) -> str | None:
+    try:
+        part.check()
+    except DamagedDataError as error:
+        return str(error)
+    return None
+
+
+def _describe_store(store: BagStore) -> dict[str, Any]:
+    return {
+        "bags": sum(shard.n_bags for shard in store.shards),
+        "instances": store.n_instances,
+        **store.schema.to_json(),
+        "classes": Classes.among(store.label_counts).count(store.label_counts),
+        "unlabelled": store.label_counts.get(NO_LABEL, 0),
+        "bytes": sum(shard.nbytes for shard in store.shards),
+    }
+
+
+def _describe_model(manifest: Manifest) -> dict[str, Any]:
+    model = manifest["model"]
+    method, svm = model["method"], model["svm"]
+    owners = {method["name"]: method["parameters"], "svm": svm["parameters"]}
+    return {
+        "kind": "model",
+        "method": method["name"],
+        "bags": sum(model["class_counts"]),
+        **model["schema"],
+        "classes": dict(zip(map(spell, model["classes"]), model["class_counts"], strict=True)),
+        "settings": {
+            f"{owner}.{name}": value
+            for owner, parameters in owners.items()
+            for name, value in parameters.items()
+        },
+        **{name.rstrip("_"): value for name, value in method["state"].items()},
+        "solver": svm["solver"],
+        "epochs": svm["epochs"],
+        "format_version": manifest["format_version"],
+    }

@@ -1,0 +1,78 @@
+"""What a command has while it runs: a work folder, its data as a store, and an engine."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from tami_dask.engine.clusters import Resources, open_executor
+from tami_dask.engine.corpus import Corpus
+from tami_dask.engine.engine import Engine
+from tami_dask.engine.progress import Progress
+from tami_dask.engine.scratch import Scratch, work_folder
+from tami_dask.errors import notify
+from tami_dask.ingestion.pipeline import Layout, write_source
+from tami_dask.ingestion.sources import source_of_files
+from tami_dask.readers.batches import ReadOptions
+from tami_dask.store.bag_store import BagStore
+from tami_dask.store.manifests import local_path
+
+
+@dataclass(frozen=True)
+class Data:
+    """A store, or files with the way to read them."""
+
+    locations: Sequence[str]
+    options: ReadOptions = field(default_factory=ReadOptions)
+    layout: Layout = field(default_factory=Layout)
+
+    @property
+    def name(self) -> str:
+        return ", ".join(self.locations)
+
+
+@dataclass(frozen=True)
+class Run:
+    resources: Resources = field(default_factory=Resources)
+    progress: Progress = field(default_factory=Progress)
+
+    @contextmanager
+    def folder(self, out: Path | None) -> Iterator[Path]:
+        """The work folder. By default it lies beside the result, ``out``."""
+        with work_folder(self.resources.work_dir or (out and out.parent)) as folder:
+            yield folder
+
+    @contextmanager
+    def engine(self, folder: Path, store: BagStore | None = None) -> Iterator[Engine]:
+        data_bytes = sum(shard.nbytes for shard in store.shards) if store else 0
+        with open_executor(self.resources, data_bytes, self.progress) as executor:
+            if store is not None and not store.path.is_relative_to(folder):
+                executor.require_shared(store.path, "Put the store where all workers see it.")
+            executor.require_shared(folder, "Give a --work-dir that all workers share.")
+            yield Engine(executor, Scratch(folder), self.progress)
+
+    def store_of(self, data: Data, folder: Path) -> BagStore:
+        """Files are ingested into the work folder, so all data takes one path from here on."""
+        first = local_path(data.locations[0])
+        if len(data.locations) == 1 and first.is_dir():
+            if data.options != ReadOptions() or data.layout != Layout():
+                notify(f"{first} is a store: options for reading files do not apply to it.")
+            return BagStore.open(first)
+        source = source_of_files(data.locations, data.options)
+        engine = Engine(scratch=Scratch(folder), progress=self.progress)
+        write_source(source, folder / "data", data.layout, engine, overwrite=False)
+        return BagStore.open(folder / "data")
+
+    @contextmanager
+    def on(self, data: Data, out: Path | None) -> Iterator["Workspace"]:
+        with self.folder(out) as folder:
+            store = self.store_of(data, folder)
+            with self.engine(folder, store) as engine:
+                yield Workspace(store, Corpus.of_store(store), engine)
+
+
+@dataclass(frozen=True)
+class Workspace:
+    store: BagStore
+    corpus: Corpus
+    engine: Engine

@@ -30,7 +30,7 @@ def check_values(bags: Bags, schema: Schema, place_of_row: Callable[[int], str] 
     bag = int(np.searchsorted(bags.offsets, row, "right")) - 1
     place = f"{place_of_row(row)}: " if place_of_row else ""
     place += f"bag {bags.columns['ids'][bag]!r}, column {schema.column_name(int(column))}"
-    value = float(values[first])
+    value = float(values.flat[first])
     if math.isnan(value):
         raise InputError(f"{place} is NaN or missing. Fill it in, or remove the instance.")
     if math.isinf(value):

@@ -40,8 +40,12 @@ def reporting(*, results_stream_to_stdout: bool = False) -> Iterator["LogDisplay
 def print_description(description: Mapping[str, Any]) -> None:
     width = max(map(len, description))
     for name, value in description.items():
-        if value is not None:
-            print(f"{name.replace('_', ' '):<{width}}  {_in_words(value)}")
+        if name == "settings":
+            lines = [f"{key}: {_in_words(item)}" for key, item in value.items()]
+        else:
+            lines = [] if value is None else [_in_words(value)]
+        for index, line in enumerate(lines):
+            print(f"{'' if index else name.replace('_', ' '):<{width}}  {line}")
 
 
 def _in_words(value: Any, limit: int = 20) -> str:

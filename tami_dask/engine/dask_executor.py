@@ -8,6 +8,7 @@ import warnings
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -54,14 +55,16 @@ class DaskExecutor:
             # A large model goes in the graph on purpose: scattered data dies with its worker.
             warnings.filterwarnings("ignore", "Sending large graph")
             shared_task = client.submit(bytes, pickle.dumps(task), pure=False)
-        window = 4 * max(sum(client.nthreads().values()), 2)
+        # Submitted a batch at a time, and at most two batches ahead of the reader.
+        batch_size = 2 * max(sum(client.nthreads().values()), 2)
         pending: deque[Future[Any]] = deque()
+        # Pickled, so that Dask does not search the items for keys.
+        pickled = map(pickle.dumps, items)
         try:
-            for item in items:
-                # Pickled, so that Dask does not search the items for keys. Not pure, because
-                # Dask would hand back an old result for a file that has changed.
-                pending.append(client.submit(_run, shared_task, pickle.dumps(item), pure=False))
-                if len(pending) >= window:
+            while batch := list(islice(pickled, batch_size)):
+                # Not pure: Dask would hand back an old result for a file that has changed.
+                pending += client.map(_run, [shared_task] * len(batch), batch, pure=False)
+                while len(pending) > batch_size:
                     yield self._result(pending.popleft())
             while pending:
                 yield self._result(pending.popleft())

@@ -11,9 +11,9 @@ from sklearn.base import clone
 from sklearn.utils.validation import check_is_fitted
 
 from tami_dask.bags import Matrix
-from tami_dask.classes import spell
 from tami_dask.errors import InputError
 from tami_dask.models.classifier import BagClassifier
+from tami_dask.models.json_values import parameters_from_json, parameters_to_json, to_json
 from tami_dask.models.registry import METHODS, name_of, svm_parameters
 from tami_dask.schema import Schema
 from tami_dask.solvers.problem import Machines
@@ -39,7 +39,7 @@ def write_into(folder: Path, model: BagClassifier, origin: str | None) -> None:
     )
     svm_state, svm_arrays = _split("svm", vars(model.machines_))
     description = {
-        "classes": _to_json(model.classes_.tolist()),
+        "classes": to_json(model.classes_.tolist()),
         "class_counts": model.class_counts_.tolist(),
         "schema": method.schema_.to_json(),
         "method": {
@@ -66,8 +66,8 @@ def load_model(path: str | os.PathLike[str]) -> BagClassifier:
             f"{path} uses the method {saved_method['name']!r}, which this version lacks. "
             "Upgrade tami-dask."
         )
-    method = METHODS[saved_method["name"]](**_parameters_from_json(saved_method["parameters"]))
-    model = BagClassifier(clone(method), **_parameters_from_json(saved_svm["parameters"]))
+    method = METHODS[saved_method["name"]](**parameters_from_json(saved_method["parameters"]))
+    model = BagClassifier(clone(method), **parameters_from_json(saved_svm["parameters"]))
     for name, value in _join("method", saved_method["state"], arrays).items():
         setattr(method, name, value)
     method.schema_ = Schema.from_json(description["schema"])
@@ -79,33 +79,10 @@ def load_model(path: str | os.PathLike[str]) -> BagClassifier:
     return model
 
 
-def parameters_to_json(parameters: Mapping[str, Any]) -> dict[str, Any]:
-    return {name: _to_json(value) for name, value in parameters.items()}
-
-
-def _parameters_from_json(parameters: Mapping[str, Any]) -> dict[str, Any]:
-    return {
-        name: dict(value["pairs"]) if isinstance(value, dict) else value
-        for name, value in parameters.items()
-    }
-
-
-def _to_json(value: Any) -> Any:
-    if isinstance(value, np.generic):
-        value = value.item()
-    if isinstance(value, Mapping):  # As pairs, since JSON would turn the keys into text.
-        return {"pairs": _to_json(list(value.items()))}
-    if isinstance(value, list | tuple):
-        return [_to_json(item) for item in value]
-    if isinstance(value, np.random.RandomState):
-        return None
-    return value if value is None or isinstance(value, str | int | float) else spell(value)
-
-
 def _split(owner: str, state: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Matrix]]:
     """The values that go in JSON, and the matrices under names that tell their owner."""
     is_matrix = {n: isinstance(v, np.ndarray) or sparse.issparse(v) for n, v in state.items()}
-    values = {name: _to_json(value) for name, value in state.items() if not is_matrix[name]}
+    values = {name: to_json(value) for name, value in state.items() if not is_matrix[name]}
     return values, {f"{owner}.{name}": value for name, value in state.items() if is_matrix[name]}
 
 

@@ -3,7 +3,8 @@
 from importlib.metadata import version
 
 from tami_dask.models.classifier import BagClassifier
-from tami_dask.models.saving import parameters_to_json, write_into
+from tami_dask.models.json_values import parameters_to_json
+from tami_dask.models.saving import write_into
 from tami_dask.store.digests import json_digest
 from tami_dask.store.manifests import local_path
 from tami_dask.store.publishing import Destination

@@ -5,6 +5,7 @@ from typing import Any
 from tami_dask.classes import NO_LABEL, Classes, spell
 from tami_dask.engine.clusters import open_executor
 from tami_dask.errors import DamagedDataError
+from tami_dask.models.json_values import parameters_from_json
 from tami_dask.store.bag_store import BagStore
 from tami_dask.store.manifests import Manifest, kind_of, local_path, read_manifest
 from tami_dask.store.verification import Part, parts_of
@@ -82,7 +83,7 @@ def _describe_model(manifest: Manifest) -> dict[str, Any]:
         "settings": {
             f"{owner}.{name}": value
             for owner, parameters in owners.items()
-            for name, value in parameters.items()
+            for name, value in parameters_from_json(parameters).items()
         },
         **{name.rstrip("_"): value for name, value in method["state"].items()},
         "solver": svm["solver"],

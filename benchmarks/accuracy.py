@@ -1,0 +1,71 @@
+"""The figures of docs/accuracy.md.
+
+Run with: uv run python benchmarks/accuracy.py DATA_FOLDER
+"""
+
+import argparse
+import tempfile
+import warnings
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+from sklearn.model_selection import RepeatedStratifiedKFold, StratifiedKFold, cross_val_score
+
+from tami_dask import TAMI, BagClassifier, ingest, read_bags
+from tami_dask.engine.corpus import Corpus
+from tami_dask.engine.engine import Engine
+from tami_dask.workflows.demo import MODELS, digit_bags
+
+
+def cross_validate(path: Path) -> None:
+    bags, y = read_bags(path)
+    folds = RepeatedStratifiedKFold(n_splits=10, n_repeats=10, random_state=0)
+    for kernel in "linear", "rbf":
+        scores = cross_val_score(BagClassifier(kernel=kernel), bags, y, cv=folds)
+        repeats = 100 * scores.reshape(10, 10).mean(axis=1)
+        print(f"{path.stem}, {kernel}: {repeats.mean():.1f} ± {repeats.std():.1f}")
+
+
+def compare_solvers(name: str, method: TAMI, splits: Sequence[tuple[Corpus, Corpus]]) -> None:
+    """Blocks are cut small, so that the vectors of these small sets fill at least 15."""
+    training = splits[0][0]
+    per_bag = 4 * training.schema.n_features
+    per_bag *= method.n_representatives if method.pooling == "concat" else 1
+    engine = Engine(block_bytes=len(training) * per_bag // 15)
+    exact, incremental = (
+        np.mean(
+            [
+                BagClassifier(method, solver=solver).learn(training, engine).score(test, test.labels)
+                for training, test in splits
+            ]
+        )
+        for solver in ("exact", "incremental")
+    )
+    print(f"{name}, {len(training.shards)} shards: exact {exact:.2%}, incremental {incremental:.2%}")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data", type=Path)
+    data = parser.parse_args().data
+    warnings.filterwarnings("ignore", ".*dropped the last column")
+    for name in "elephant.mat", "fox.mat", "tiger.mat", "ucsb_breast.parquet":
+        cross_validate(data / "paper" / name)
+
+    with tempfile.TemporaryDirectory() as folder:
+        bags, y = read_bags(data / "classic/component.mat")
+        store = ingest(bags[np.argsort(y, kind="stable")], f"{folder}/component", shard_size="1MB")
+        folds = StratifiedKFold(10, shuffle=True, random_state=0).split(store, store.labels)
+        compare_solvers("component", TAMI(), [(store[a], store[b]) for a, b in folds])
+
+        training, test = (
+            ingest(bags, f"{folder}/{index}", labels=bags.labels, shard_size="2MB")
+            for index, bags in enumerate(digit_bags())
+        )
+        for pooling, method in MODELS.items():
+            compare_solvers(f"digits, {pooling}", method, [(training, test)])
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,67 @@
+"""Data and small tools that several test files use."""
+
+import csv
+import io
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from scipy import sparse
+
+ROOT = Path(__file__).parent.parent
+
+
+def labelled_bags(n_bags=60, n_features=5, n_classes=2, seed=0):
+    """Sorted by label. About half of a bag's instances are shifted along its class's axis."""
+    random = np.random.default_rng(seed)
+    y = np.sort(np.arange(n_bags) % n_classes)
+    bags = [random.normal(size=(random.integers(2, 9), n_features)) for _ in y]
+    for bag, label in zip(bags, y, strict=True):
+        bag[: (len(bag) + 1) // 2, label] += 5
+    return [bag.astype(np.float32) for bag in bags], y
+
+
+def as_sparse(bags):
+    return [sparse.csr_array(bag) for bag in bags]
+
+
+def dense(matrix):
+    matrix = matrix.compute() if hasattr(matrix, "compute") else matrix
+    return matrix.toarray() if sparse.issparse(matrix) else np.asarray(matrix)
+
+
+def write_table(path, bags, labels, names=None):
+    names = names or [f"f{i}" for i in range(bags[0].shape[1])]
+    with path.open("w", newline="") as file:
+        writer = csv.writer(file)
+        writer.writerow(["bag", "label", *names])
+        for index, (bag, label) in enumerate(zip(bags, labels, strict=True)):
+            writer.writerows([f"b{index}", label, *row] for row in bag.tolist())
+    return path
+
+
+def contents(folder):
+    """Every file's bytes, by its path within ``folder``."""
+    return {p.relative_to(folder): p.read_bytes() for p in folder.rglob("*") if p.is_file()}
+
+
+def flip_bit(path, place=-1):
+    data = bytearray(path.read_bytes())
+    data[place] ^= 1
+    path.write_bytes(data)
+
+
+def assert_same_bags(corpus, bags):
+    assert len(corpus) == len(bags)
+    for found, expected in zip(corpus, bags, strict=True):
+        np.testing.assert_array_equal(dense(found), dense(expected))
+
+
+@dataclass
+class Outcome:
+    out: str
+    err: str
+
+    @property
+    def rows(self):
+        return list(csv.DictReader(io.StringIO(self.out, newline="")))

@@ -1,0 +1,66 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy import sparse
+from scipy.spatial.distance import cdist
+
+from tami_dask.kernels.distances import TILE, nearest_centres, squared_distances
+from tami_dask.kernels.prototypes import prototype_rows
+from tami_dask.kernels.residuals import residual_vectors
+from tami_dask.kernels.ties import descending_order
+from tests import oracle
+from tests.helpers import dense
+
+layouts = pytest.mark.parametrize("layout", [np.asarray, sparse.csr_array], ids=["dense", "csr"])
+
+
+@layouts
+@pytest.mark.parametrize(("scale", "offset"), [(1, 0), (1, 1e4), (1e-30, 0), (1e30, 0)])
+def test_float32_distances_survive_any_scale_and_offset(layout, scale, offset):
+    rows = np.random.default_rng(0).normal(size=(TILE + 7, 37)) * scale + offset
+    rows = rows.astype(np.float32)
+    found = squared_distances(layout(rows), layout(rows[5:]))
+    np.testing.assert_allclose(found, cdist(rows, rows[5:], "sqeuclidean"), rtol=1e-6)
+
+
+@pytest.mark.parametrize("width", [1, 7, 8, 33, 200])
+def test_a_distance_does_not_depend_on_where_its_rows_lie(width):
+    rows = np.random.default_rng(1).normal(size=(23, width)).astype(np.float32)
+    whole = squared_distances(rows, rows)
+    np.testing.assert_array_equal(whole, whole.T)
+    np.testing.assert_array_equal(whole[3:, 1:], squared_distances(rows[3:], rows[1:]))
+
+
+@layouts
+@pytest.mark.parametrize("size", [TILE, TILE + 1, 2 * TILE + 50])
+def test_a_bag_larger_than_a_tile(layout, size):
+    rows = np.random.default_rng(size).normal(size=(size + 3, 4))
+    chosen = prototype_rows(layout(rows), np.array([0, 3, size + 3]), 0.6)
+    assert chosen[1] - 3 == oracle.prototype_index(rows[3:], 0.6)
+
+
+@layouts
+def test_rounding_does_not_decide_between_equidistant_instances(layout):
+    """Texts without a common token, at unit length, are all equally far apart."""
+    random = np.random.default_rng(0)
+    rows = np.tile(np.kron(np.eye(3), np.ones(7)), (200, 1)) * random.random((600, 21))
+    rows = (rows / np.linalg.norm(rows, axis=1, keepdims=True)).astype(np.float32)
+    offsets = np.arange(0, 601, 3)
+    np.testing.assert_array_equal(prototype_rows(layout(rows), offsets, 0.6), offsets[:-1])
+    assert not nearest_centres(layout(rows[2::3]), layout(rows[:2])).any()
+
+
+@layouts
+def test_the_residue_of_a_true_zero_is_not_normalised_into_a_unit_vector(layout):
+    centre = np.array([[0.1, 0.7]])
+    for rows in np.repeat(centre, 10, axis=0), np.array([[0.3, 0.7], [-0.1, 0.7]]):
+        offsets = np.array([0, len(rows)])
+        found = residual_vectors(layout(rows), offsets, layout(centre), concat=False)
+        assert dense(found).tolist() == [[0, 0]]
+
+
+@given(st.lists(st.integers(0, 12), min_size=1, max_size=25))
+def test_chains_of_near_ties_are_ordered_like_the_oracle(steps):
+    values = 1 + 3.7e-6 * np.array(steps)
+    assert descending_order(values).tolist() == oracle.ranking(values)

@@ -1,0 +1,48 @@
+import numpy as np
+import pytest
+
+from tami_dask import TAMI, BagClassifier, InputError, load_model
+from tests.helpers import as_sparse, contents, flip_bit, labelled_bags
+
+BAGS, Y = labelled_bags()
+
+
+@pytest.mark.parametrize("layout", [list, as_sparse])
+@pytest.mark.parametrize("kernel", ["linear", "rbf"])
+@pytest.mark.parametrize("solver", ["exact", "incremental"])
+def test_a_loaded_model_scores_the_same(tmp_path, layout, kernel, solver):
+    method = TAMI(np.int64(2), pooling="concat")
+    model = BagClassifier(method, kernel=kernel, solver=solver, class_weight={1: 2.0})
+    model.fit(layout(BAGS), Y).save(tmp_path)
+    loaded = load_model(tmp_path)
+    np.testing.assert_array_equal(loaded.decision_function(BAGS), model.decision_function(BAGS))
+    assert {**loaded.get_params(), "method": method} == model.get_params()
+    assert (loaded.solver_, loaded.method_.selection_) == (solver, "exact")
+
+
+@pytest.mark.parametrize("classes", [[-1, 1], [0.5, 2.0], [False, True], ["007", "é\n"]], ids=str)
+def test_classes_keep_their_type(tmp_path, classes):
+    model = BagClassifier().fit(BAGS, np.array(classes)[Y])
+    model.save(tmp_path)
+    predictions = load_model(tmp_path).predict(BAGS)
+    np.testing.assert_array_equal(predictions, model.predict(BAGS), strict=True)
+
+
+def test_only_the_same_model_is_saved_again_without_overwrite(tmp_path):
+    path, other = tmp_path / "model", BagClassifier(C=5).fit(BAGS, Y)
+    BagClassifier().fit(BAGS, Y).save(path)
+    before = contents(tmp_path)
+    load_model(path).save(path)
+    with pytest.raises(InputError, match="overwrite"):
+        other.save(path)
+    assert contents(tmp_path) == before
+    other.save(path, overwrite=True)
+    assert load_model(path).C == 5
+    assert list(tmp_path.iterdir()) == [path]
+
+
+def test_a_flipped_bit_in_the_weights_is_named(tmp_path):
+    BagClassifier().fit(BAGS, Y).save(tmp_path)
+    flip_bit(tmp_path / "arrays/svm.weights/c/0/0")
+    with pytest.raises(InputError, match=r"svm\.weights is damaged"):
+        load_model(tmp_path)

@@ -1,0 +1,147 @@
+import copy
+
+import numpy as np
+import pytest
+from scipy import sparse
+from sklearn.metrics.pairwise import rbf_kernel
+from sklearn.model_selection import StratifiedKFold
+from sklearn.svm import SVC, LinearSVC
+
+from tami_dask import TAMI, BagClassifier, Notice, ingest
+from tami_dask.bags import Bags
+from tami_dask.engine.corpus import Corpus
+from tami_dask.engine.engine import Engine
+from tami_dask.engine.shards import MemoryShard
+from tami_dask.schema import Schema
+from tami_dask.solvers.block_sgd import BlockSGD, Epoch
+from tami_dask.solvers.incremental import solve_incrementally
+from tami_dask.solvers.problem import Problem
+from tami_dask.solvers.rbf import Nystroem
+from tami_dask.workflows.demo import digit_bags
+from tests.helpers import as_sparse, labelled_bags
+
+
+@pytest.mark.parametrize("layout", [list, as_sparse])
+@pytest.mark.parametrize("class_weight", [None, "balanced", {0: 0.2}])
+def test_the_exact_solvers_are_scikit_learns(layout, class_weight):
+    bags, y = labelled_bags(120)
+    bags, y = bags[40:], y[40:]
+    vectors = TAMI().fit_transform(bags).astype(np.float64)
+    references = {
+        "linear": LinearSVC(loss="hinge", class_weight=class_weight, max_iter=10**5),
+        "rbf": SVC(class_weight=class_weight),
+    }
+    for kernel, reference in references.items():
+        model = BagClassifier(kernel=kernel, class_weight=class_weight).fit(layout(bags), y)
+        expected = reference.fit(vectors, y).decision_function(vectors)
+        np.testing.assert_allclose(model.decision_function(layout(bags)), expected, atol=0.01)
+
+
+def sorted_vectors(layout=np.asarray, n_classes=2, n_bags=1500):
+    """Overlapping, unequal classes far from the origin, so that the intercept matters."""
+    random = np.random.default_rng(0)
+    y = np.sort(np.minimum(random.geometric(0.7, n_bags) - 1, n_classes - 1))
+    rows = (random.normal(size=(n_bags, 8)) + 2 * np.eye(8)[y] + 1).astype(np.float32) / 4
+    whole = Bags.of_rows(layout(rows), target=y)
+    shards = [MemoryShard(whole.between(start, start + 100)) for start in range(0, n_bags, 100)]
+    return Corpus(shards, Schema.of(whole.instances)), rows, y
+
+
+@pytest.mark.parametrize("layout", [np.asarray, sparse.csr_array])
+@pytest.mark.parametrize(("C", "weights"), [(1, [1, 1]), (0.01, [1, 1]), (1, [1, 6])])
+def test_the_incremental_solver_reaches_liblinears_objective(layout, C, weights):
+    vectors, rows, y = sorted_vectors(layout)
+    problem = Problem(np.array(weights, dtype=float), C, seed=0)
+    machines, _ = solve_incrementally(vectors, problem, None, 100, Engine(block_bytes=8000))
+    exact = LinearSVC(C=C, loss="hinge", class_weight=dict(enumerate(weights)), max_iter=10**5)
+    exact.fit(rows, y)
+
+    def objective(w, b):
+        hinge = np.maximum(0, 1 - (2 * y - 1) * (rows @ w + b))
+        return (w @ w + b**2) / 2 + C * problem.class_weights[y] @ hinge
+
+    best = objective(exact.coef_[0], exact.intercept_[0])
+    assert objective(machines.weights[0], machines.intercepts[0]) < 1.02 * best
+
+
+def test_classes_trained_in_groups_equal_those_trained_together():
+    _, rows, y = sorted_vectors(n_classes=3, n_bags=300)
+    whole = Bags.of_rows(sparse.csr_array(np.pad(rows, ((0, 0), (0, 9000)))), target=y)
+    vectors = Corpus([MemoryShard(whole)], Schema.of(whole.instances))
+    problem = Problem(np.ones(3), 1.0, seed=0)
+    together, grouped = (
+        solve_incrementally(vectors, problem, None, 100, engine)[0]
+        for engine in (Engine(), Engine(block_bytes=150_000))
+    )
+    np.testing.assert_array_equal(together.weights, grouped.weights)
+    assert (together.scores(whole.instances).argmax(axis=1) == y).mean() > 0.8
+
+
+def test_nystroem_features_reproduce_the_kernel_on_their_landmarks():
+    vectors, rows, _ = sorted_vectors(n_bags=200)
+    features = Nystroem.learn(vectors, 0.7, 1000, 0, Engine()).features(rows)
+    np.testing.assert_allclose(features @ features.T, rbf_kernel(rows, gamma=0.7), atol=1e-4)
+
+
+@pytest.mark.parametrize("layout", [list, as_sparse])
+def test_incremental_rbf_learns_what_a_line_cannot(layout):
+    points = np.random.default_rng(0).uniform(-1, 1, size=(900, 1, 2))
+    y = points[:, 0].prod(axis=1) > 0
+
+    def accuracy(kernel):
+        model = BagClassifier(TAMI(1), kernel=kernel, solver="incremental", n_landmarks=60)
+        return model.fit(layout(points[:600]), y[:600]).score(layout(points[600:]), y[600:])
+
+    assert accuracy("linear") < 0.8 < 0.9 < accuracy("rbf")
+
+
+def test_a_step_that_dask_repeats_is_taken_once():
+    vectors, _, _ = sorted_vectors()
+    handles, epoch = np.array([vectors.shards[-1]]), Epoch(1, 0, {1: 0.1})
+    once = BlockSGD(Problem(np.ones(2), 1.0, 0), 100).fit(handles, np.array([0]), epoch)
+    again = copy.deepcopy(once).partial_fit(handles, np.array([0]), epoch)
+    later = copy.deepcopy(once).partial_fit(handles, np.array([0]), Epoch(2, 0, {1: 0.1}))
+    assert again.weights_of(1).tolist() == once.weights_of(1).tolist()
+    assert later.weights_of(1).tolist() != once.weights_of(1).tolist()
+
+
+def test_reaching_the_cap_on_epochs_gives_a_notice():
+    with pytest.warns(Notice, match="not converged after 2 epochs"):
+        model = BagClassifier(solver="incremental", max_epochs=2).fit(*labelled_bags())
+    assert model.n_epochs_ == 2
+
+
+def accuracy_by_solver(method, training, test, block_bytes):
+    """Small blocks, so that each of them would hold one class if they were not mixed."""
+    assert len(training.shards) > 15
+    return [
+        BagClassifier(method, solver=solver)
+        .learn(training, Engine(block_bytes=block_bytes))
+        .score(test, test.labels)
+        for solver in ("exact", "incremental")
+    ]
+
+
+@pytest.mark.parametrize("method", [TAMI(), TAMI(20, pooling="concat")], ids=["sum", "concat"])
+def test_incremental_is_within_a_point_of_exact_on_sorted_digits(tmp_path, method):
+    training, test = (
+        ingest(bags, tmp_path / str(index), labels=bags.labels, shard_size="2MB")
+        for index, bags in enumerate(digit_bags())
+    )
+    block_bytes = 2**18 * (1 if method.pooling == "sum" else 20)
+    exact, incremental = accuracy_by_solver(method, training, test, block_bytes)
+    assert exact > 0.7
+    assert incremental == pytest.approx(exact, abs=0.01)
+
+
+@pytest.mark.filterwarnings("ignore:.*dropped the last column")
+def test_incremental_is_within_a_point_of_exact_on_sorted_biocreative(real_data, tmp_path):
+    corpus = ingest(real_data / "classic/component.mat", tmp_path / "as-it-comes")
+    by_label = corpus[np.argsort(corpus.labels, kind="stable")]
+    store = ingest(by_label, tmp_path / "sorted", shard_size="1MB")
+    folds = StratifiedKFold(3, shuffle=True, random_state=0).split(store, store.labels)
+    exact, incremental = np.mean(
+        [accuracy_by_solver(TAMI(), store[a], store[b], 2**17) for a, b in folds], axis=0
+    )
+    assert exact > 0.91, "the majority class alone gives 0.865"
+    assert incremental == pytest.approx(exact, abs=0.01)

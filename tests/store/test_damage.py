@@ -1,0 +1,84 @@
+import json
+import shutil
+
+import numpy as np
+import pytest
+import zarr
+
+from tami_dask import InputError, ingest, open_store
+from tests.helpers import flip_bit, labelled_bags
+
+BAGS, Y = labelled_bags(12)
+DAMAGES = {
+    "deleted": lambda path: path.unlink(),
+    "emptied": lambda path: path.write_bytes(b""),
+    "truncated": lambda path: path.write_bytes(path.read_bytes()[:-1]),
+    "first bit flipped": lambda path: flip_bit(path, 0),
+    "last bit flipped": flip_bit,
+}
+
+
+@pytest.fixture
+def path(tmp_path):
+    return ingest(BAGS, tmp_path / "store", labels=Y, shard_size=500).store_path
+
+
+@pytest.mark.parametrize("sparse", [False, True])
+@pytest.mark.parametrize("damage", DAMAGES)
+def test_damage_to_any_file_of_a_shard_is_named(tmp_path, cli, damage, sparse):
+    path = ingest(BAGS, tmp_path, labels=Y, shard_size=900, sparse=sparse).store_path
+    files = [file for file in (path / "shards/000001").rglob("*") if file.is_file()]
+    assert len(files) >= 9
+    for file in files:
+        intact = file.read_bytes()
+        DAMAGES[damage](file)
+        with pytest.raises(InputError, match=r"shards/000001\S* is damaged"):
+            open_store(path).shards[1].load()
+        file.write_bytes(intact)
+    assert "intact" in cli("verify", path).out
+
+
+def test_a_missing_chunk_is_noticed_even_if_it_held_only_zeros(tmp_path):
+    store = ingest([np.zeros((2, 3))], tmp_path)
+    (tmp_path / "shards/000000/instances/c/0/0").unlink()
+    with pytest.raises(InputError, match="chunk c/0/0 is missing"):
+        store[0]
+
+
+def test_verify_names_every_damaged_shard_and_no_other(path, cli):
+    shutil.rmtree(path / "shards/000000")
+    zarr.open_array(path / "shards/000002/instances", mode="r+")[0, 0] = 9
+    message = cli("verify", path, expect=2).err
+    assert [f"00000{n}" in message for n in range(3)] == [True, False, True]
+
+
+def test_shards_that_changed_places_are_noticed(path):
+    for old, new in ("000000", "x"), ("000001", "000000"), ("x", "000001"):
+        (path / "shards" / old).rename(path / "shards" / new)
+    with pytest.raises(InputError, match="000000 is damaged"):
+        open_store(path)[0]
+
+
+def test_an_unfinished_store_is_refused_and_can_be_overwritten(path, cli):
+    (path / "zarr.json").unlink()
+    for command in ["info"], ["verify"], ["fit", "--out", path.parent / "model"]:
+        assert "unfinished" in cli(*command, path, expect=2).err
+    assert len(ingest(BAGS, path, overwrite=True)) == 12
+
+
+@pytest.mark.parametrize(
+    ("key", "value", "message"),
+    [("format_version", 99, "format version 99"), ("shards", [], "does not match its checksum")],
+)
+def test_an_altered_manifest_is_refused(path, key, value, message):
+    metadata = json.loads((path / "zarr.json").read_text())
+    metadata["attributes"]["tami_dask"][key] = value
+    (path / "zarr.json").write_text(json.dumps(metadata))
+    with pytest.raises(InputError, match=message):
+        open_store(path)
+
+
+def test_a_mistyped_path_is_not_created(tmp_path):
+    with pytest.raises(InputError, match="does not exist"):
+        open_store(tmp_path / "typo")
+    assert not list(tmp_path.iterdir())

@@ -1,0 +1,77 @@
+import numpy as np
+import pytest
+import zarr
+
+from tami_dask import BagClassifier, InputError, ingest, open_store
+from tests.helpers import assert_same_bags, contents, labelled_bags
+
+BAGS, Y = labelled_bags(12)
+
+
+def a_file(path):
+    path.write_text("thesis")
+
+
+def a_folder(path):
+    (path / "shards").mkdir(parents=True)
+    a_file(path / "shards/thesis.txt")
+
+
+def a_foreign_zarr_group(path):
+    zarr.create_group(path).create_array("shards", data=np.arange(3))
+
+
+def a_model(path):
+    BagClassifier().fit(BAGS, Y).save(path)
+
+
+def a_store_with_notes_in_it(path):
+    ingest(BAGS, path)
+    a_file(path / "notes.txt")
+
+
+@pytest.mark.parametrize("overwrite", [False, True])
+@pytest.mark.parametrize(
+    "occupy", [a_file, a_folder, a_foreign_zarr_group, a_model, a_store_with_notes_in_it]
+)
+def test_nothing_else_is_ever_replaced(tmp_path, occupy, overwrite):
+    occupy(tmp_path / "out")
+    before = contents(tmp_path)
+    with pytest.raises(InputError, match="another path"):
+        ingest(BAGS, tmp_path / "out", overwrite=overwrite)
+    assert contents(tmp_path) == before
+
+
+def test_a_failed_overwrite_leaves_the_old_store_and_no_litter(tmp_path):
+    ingest(BAGS, tmp_path / "store")
+    before = contents(tmp_path)
+    large = [np.ones((3000, 1000), dtype=np.float32)] * 3
+    with pytest.raises(InputError, match="NaN"):
+        ingest([*large, large[0] * np.nan], tmp_path / "store", overwrite=True, shard_size=1)
+    assert contents(tmp_path) == before
+    assert [path.name for path in tmp_path.iterdir()] == ["store"]
+
+
+def test_a_store_being_written_cannot_be_opened(tmp_path):
+    def bags():
+        yield from BAGS
+        with pytest.raises(InputError, match="still running, or was killed"):
+            open_store(tmp_path / "store")
+
+    assert_same_bags(ingest(bags(), tmp_path / "store"), BAGS)
+
+
+def test_overwriting_through_a_link_replaces_its_target(tmp_path):
+    ingest(BAGS, tmp_path / "store")
+    (tmp_path / "link").symlink_to(tmp_path / "store")
+    ingest(BAGS[:3], tmp_path / "link", overwrite=True)
+    assert len(open_store(tmp_path / "store")) == 3
+    assert (tmp_path / "link").is_symlink()
+
+
+def test_a_result_is_not_put_inside_another_or_at_a_url(tmp_path):
+    ingest(BAGS, tmp_path)
+    with pytest.raises(InputError, match="inside a store"):
+        ingest(BAGS, tmp_path / "shards/inner")
+    with pytest.raises(InputError, match="is a URL"):
+        ingest(BAGS, "s3://bucket/store")

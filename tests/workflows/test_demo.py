@@ -1,0 +1,30 @@
+import re
+import shlex
+
+import numpy as np
+
+from tami_dask import load_model, open_store
+from tami_dask.workflows.demo import digit_bags
+
+
+def test_training_and_test_bags_share_no_image():
+    training, test = ({row.tobytes() for bag in bags for row in bag} for bags in digit_bags())
+    assert min(len(training), len(test)) > 400
+    assert not training & test
+
+
+def test_the_demo_reports_what_its_models_score_and_its_next_commands_run(cli, tmp_path):
+    outcome = cli("demo", "--out", tmp_path)
+    assert "Dashboard: http://127.0.0.1:" in outcome.err
+    assert len(open_store(tmp_path / "train.zarr").shards) > 3
+    test = open_store(tmp_path / "test.zarr")
+    models = [load_model(tmp_path / f"{name}.model") for name in ("sum", "concat")]
+    assert {model.solver_ for model in models} == {"incremental"}
+    accuracies = [100 * model.score(test, test.labels) for model in models]
+    printed = list(map(float, re.findall(r"(\d+\.\d)%", outcome.out)))
+    np.testing.assert_allclose(printed, accuracies, atol=0.051)
+    assert 65 < accuracies[0] < accuracies[1] - 10
+    suggestions = re.findall(r"^  tami-dask (.*)", outcome.out, re.MULTILINE)
+    assert len(suggestions) == 3
+    for suggestion in suggestions:
+        cli(*shlex.split(suggestion))

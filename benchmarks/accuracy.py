@@ -36,13 +36,17 @@ def compare_solvers(name: str, method: TAMI, splits: Sequence[tuple[Corpus, Corp
     exact, incremental = (
         np.mean(
             [
-                BagClassifier(method, solver=solver).learn(training, engine).score(test, test.labels)
+                BagClassifier(method, solver=solver)
+                .learn(training, engine)
+                .score(test, test.labels)
                 for training, test in splits
             ]
         )
         for solver in ("exact", "incremental")
     )
-    print(f"{name}, {len(training.shards)} shards: exact {exact:.2%}, incremental {incremental:.2%}")
+    print(
+        f"{name}, {len(training.shards)} shards: exact {exact:.2%}, incremental {incremental:.2%}"
+    )
 
 
 def main() -> None:

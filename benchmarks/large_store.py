@@ -6,7 +6,6 @@ Run with: uv run python benchmarks/large_store.py [--gigabytes N] [-- more optio
 import argparse
 import csv
 import shutil
-import subprocess
 import sys
 import tempfile
 import time
@@ -42,8 +41,7 @@ def watch(*arguments: object) -> bool:
             workers = [p for p in command.children() if "--multiprocessing-fork" in p.cmdline()]
             for process in command, *workers:
                 peaks[process.pid] = max(peaks.get(process.pid, 0), process.memory_info().rss)
-        with suppress(psutil.TimeoutExpired, subprocess.TimeoutExpired):
-            command.wait(0.1)
+        time.sleep(0.1)
     client = peaks.pop(command.pid)
     print(
         f"{arguments[0]}: {time.perf_counter() - start:.1f} s, {len(peaks)} worker processes in "

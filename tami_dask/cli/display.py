@@ -13,11 +13,12 @@ _LOG_INTERVAL_SECONDS = 10.0
 
 
 class LogDisplay(Progress):
-    """A line when a stage ends, and one now and then while it lasts."""
+    """A line when a stage ends, unless it is a short repeat, and some while it lasts."""
 
     def __init__(self) -> None:
         super().__init__()
         self._started = self._last_line = time.perf_counter()
+        self._reported: set[str] = set()
 
     def say(self, line: str) -> None:
         print(line, file=sys.stderr, flush=True)
@@ -28,7 +29,9 @@ class LogDisplay(Progress):
             self.say(f"{stage.name}: {_status(stage)}")
 
     def ended(self, stage: Stage, *, completed: bool) -> None:
-        if completed and stage.done:
+        is_news = stage.name not in self._reported or stage.seconds > _LOG_INTERVAL_SECONDS
+        if completed and stage.done and is_news:
+            self._reported.add(stage.name)
             work = f"{stage.done:,} {stage.unit} in {stage.seconds:.2f} s"
             self.say(f"{stage.name}: {work} ({_rate(stage)})")
 

@@ -8,6 +8,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+import dask
+
 from tami_dask.checks import check_count, parse_size
 from tami_dask.engine.executors import Executor, InProcess
 from tami_dask.engine.progress import Progress
@@ -20,6 +22,14 @@ LARGE_DATA_BYTES = 2**30
 """From this size on, a LocalCluster repays the seconds that it takes to start."""
 
 _SMALLEST_WORKER = "600MB"
+
+# Dask has glibc return every freed buffer at once. Faulting the pages in again for the next
+# block takes longer than computing on it. With one arena, threads do not each keep their own.
+_MALLOC_SETTINGS = {
+    "distributed.nanny.pre-spawn-environ.MALLOC_ARENA_MAX": 1,
+    "distributed.nanny.pre-spawn-environ.MALLOC_MMAP_THRESHOLD_": 32 * 2**20,
+    "distributed.nanny.pre-spawn-environ.MALLOC_TRIM_THRESHOLD_": 64 * 2**20,
+}
 
 
 @dataclass(frozen=True)
@@ -102,6 +112,7 @@ def _start_local_cluster(resources: Resources, cleanup: ExitStack) -> "Client":
 
     memory_limit = resources.memory_limit and parse_size("", resources.memory_limit)
     workers = resources.workers or max(min(CPU_COUNT, MEMORY_LIMIT // (memory_limit or 10**9)), 1)
+    cleanup.enter_context(dask.config.set(_MALLOC_SETTINGS))
     cluster = LocalCluster(
         n_workers=workers,
         threads_per_worker=1,

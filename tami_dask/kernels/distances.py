@@ -48,17 +48,17 @@ def _fill_matrix(a: Any, b: Any, blank: Array, out: Array) -> None:
 
 @kernel
 def _fill_nearest(rows: Any, centres: Any, n_centres: int, blank: Array, nearest: Array) -> None:
-    tile = np.empty((TILE, n_centres))
+    tile = np.empty((n_centres, TILE))
     every_centre = (np.int64(0), n_centres)
     for top in range(0, len(nearest), TILE):
         bottom = min(top + TILE, len(nearest))
-        fill_tile(rows, (top, bottom), centres, every_centre, np.bool_(False), blank, tile)
+        fill_tile(centres, every_centre, rows, (top, bottom), np.bool_(False), blank, tile)
         for i in range(bottom - top):
-            least = tile[i, 0]
+            least = tile[0, i]
             for j in range(1, n_centres):
-                least = min(least, tile[i, j])
+                least = min(least, tile[j, i])
             choice = 0
-            while tile[i, choice] > least * (1.0 + TOLERANCE) ** 2:
+            while tile[choice, i] > least * (1.0 + TOLERANCE) ** 2:
                 choice += 1
             nearest[top + i] = choice
 
@@ -107,7 +107,7 @@ def _fill_dense(a: Array, b: Array, upper: bool, out: Array) -> None:
 def _redo_out_of_range(a: Array, b: Array, upper: bool, out: Array) -> None:
     """Compute again, in float64, the sums that float32 may have flushed to 0 or infinity."""
     for i in range(a.shape[0]):
-        for j in range(i + 1 if upper else 0, b.shape[0]):
+        for j in range(np.uint64(i + 1 if upper else 0), np.uint64(b.shape[0])):
             if not 1e-28 < out[i, j] < np.inf:
                 total = 0.0
                 for f in range(a.shape[1]):

@@ -9,6 +9,7 @@ import numpy as np
 
 from tami_dask.bags import Array, Bags
 from tami_dask.kernels.distances import squared_distances
+from tami_dask.kernels.gaussian import gaussian
 
 _TILE_ROWS, _TILE_COLUMNS = 256, 1024
 
@@ -45,10 +46,9 @@ def densities(points: Bags, others: Iterable[Bags], squared_cutoff: float) -> Ar
     total = np.zeros(len(points))
     for where, rows, columns, squared in tiles(points, others):
         squared[rows.columns["position"][:, None] == columns.columns["position"]] = np.inf
-        with np.errstate(over="ignore", under="ignore"):
-            # If all points coincide, the cutoff is 0 like every distance.
-            np.divide(squared, -max(squared_cutoff, np.finfo(np.float64).tiny), out=squared)
-            total[where] += np.exp(squared, out=squared).sum(axis=1)
+        weights = np.empty_like(squared)
+        gaussian(squared.ravel(), float(squared_cutoff), weights.ravel())
+        total[where] += weights.sum(axis=1)
     return total
 
 

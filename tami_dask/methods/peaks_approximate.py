@@ -40,10 +40,14 @@ class _Report:
 
 def approximate_peaks(points: Corpus, count: int, mu: float, engine: Engine, seed: int) -> Array:
     """The positions of the ``count`` points with the largest density times separation."""
-    points = points.with_positions()
-    blocks = coalesce(points.shards, engine.block_bytes // 4)
-    points = points.with_shards(split(blocks, _POINTS_PER_TASK))
-    anchors = engine.gather(None, points, sample_positions(len(points), N_ANCHORS, seed, "anchors"))
+    # They are read many times, and a shard's prototypes are too few to be worth opening.
+    blocks = split(
+        coalesce(points.with_positions().shards, engine.block_bytes // 4), _POINTS_PER_TASK
+    )
+    points = points.with_shards(engine.persist("selection: packing", _bare_points, blocks))
+    anchors = engine.gather(
+        "selection: packing", points, sample_positions(len(points), N_ANCHORS, seed, "anchors")
+    )
     squared_diameter = _estimate_squared_diameter(points, anchors, engine)
     estimate = partial(_with_density, anchors, mu**2 * squared_diameter)
     dense_anchors = engine.apply(None, estimate, engine.scratch.save(anchors))
@@ -78,12 +82,16 @@ def approximate_peaks(points: Corpus, count: int, mu: float, engine: Engine, see
     return positions[by_position][descending_order(scores[by_position])[:count]]
 
 
+def _bare_points(points: Bags) -> Bags:
+    return Bags.of_rows(points.instances, position=points.columns["position"])
+
+
 def _estimate_squared_diameter(points: Corpus, anchors: Bags, engine: Engine) -> float:
     """Hop from a few points to the farthest from each, and again; no hop is shorter."""
     probes = anchors.take(np.arange(0, len(anchors), max(len(anchors) // N_PROBES, 1)))
     for _ in range(N_SWEEPS - 1):
         _, positions = _sweep(points, probes, engine)
-        probes = engine.gather(None, points, np.unique(positions))
+        probes = engine.gather("selection: diameter", points, np.unique(positions))
     return float(_sweep(points, probes, engine)[0].max())
 
 

@@ -138,7 +138,7 @@ def _as_features(kernel: Nystroem | None, vectors: Bags) -> Bags:
 
 def _first_step(blocks: Sequence[Shard], problem: Problem, engine: Engine) -> float:
     """A step that moves a typical bag's score by about 1, unless C allows less."""
-    total_weight, total_push = engine.add_up(None, partial(_pushes, problem), blocks)
+    total_weight, total_push = engine.add_up("mixing", partial(_pushes, problem), blocks)
     return float(min(total_weight / total_push, problem.C / 2))
 
 

@@ -6,6 +6,7 @@ from scipy import sparse
 from scipy.spatial.distance import cdist
 
 from tami_dask.kernels.distances import TILE, nearest_centres, squared_distances
+from tami_dask.kernels.gaussian import gaussian
 from tami_dask.kernels.prototypes import prototype_rows
 from tami_dask.kernels.residuals import residual_vectors
 from tami_dask.kernels.ties import descending_order
@@ -30,6 +31,13 @@ def test_a_distance_does_not_depend_on_where_its_rows_lie(width):
     whole = squared_distances(rows, rows)
     np.testing.assert_array_equal(whole, whole.T)
     np.testing.assert_array_equal(whole[3:, 1:], squared_distances(rows[3:], rows[1:]))
+
+
+def test_the_gaussian_weight_is_exp():
+    squared = np.r_[0, np.geomspace(1e-12, 2090, 5000), 1e4, np.inf]
+    weights = np.empty_like(squared)
+    gaussian(squared, 3.0, weights)
+    np.testing.assert_allclose(weights, np.exp(-squared / 3), rtol=1e-8)
 
 
 @layouts

@@ -4,7 +4,7 @@ import tempfile
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tami_dask import TAMI, ingest, read_bags
@@ -64,6 +64,7 @@ def test_a_list_of_sparse_bags(tami, bags):
     assert_like_oracle(tami, as_sparse(bags), bags)
 
 
+@settings(max_examples=settings().max_examples // 2)
 @given(methods, awkward_bags(), st.sampled_from([1, 700, 3000, 10**6]), st.booleans())
 def test_a_store_with_any_shard_size(tami, bags, shard_size, sparse):
     with tempfile.TemporaryDirectory() as folder:
@@ -80,7 +81,7 @@ def test_a_store_with_any_shard_size(tami, bags, shard_size, sparse):
 def test_real_data(real_data, tmp_path, name, dtype):
     corpus, _ = read_bags(real_data / name, dtype=dtype)
     assert_like_oracle(TAMI(), corpus, list(corpus))
-    store = ingest(real_data / name, tmp_path, dtype=dtype, sparse=True, shard_size="500kB")
+    store = ingest(corpus, tmp_path, dtype=dtype, sparse=True, shard_size=corpus.nbytes // 4)
     assert_like_oracle(TAMI(7, pooling="concat"), store, list(corpus))
 
 

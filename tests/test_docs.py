@@ -1,0 +1,38 @@
+"""The examples in the README and docs/ run as they stand."""
+
+import re
+import shlex
+
+import numpy as np
+import pytest
+
+from tami_dask import TAMI, BagClassifier
+from tests.helpers import ROOT, labelled_bags, write_table
+
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), ROOT / "storage/FORMAT.md"]
+
+
+def test_examples(tmp_path, monkeypatch, cli):
+    monkeypatch.chdir(tmp_path)
+    bags, y = labelled_bags()
+    write_table(tmp_path / "bags.csv", bags, np.array(["cat", "dog"])[y])
+    for page in PAGES:
+        namespace = {"__name__": "__main__"}
+        for language, code in re.findall(r"```(sh|python)\n(.*?)```", page.read_text(), re.DOTALL):
+            if language == "python":
+                exec(compile(code, page.name, "exec"), namespace)
+            for arguments in re.findall(r"^tami-dask (.*)", code, re.MULTILINE):
+                cli(*shlex.split(arguments))
+    made = {path.name for path in tmp_path.iterdir()}
+    assert made >= {"predictions.csv", "python.model", "vectors.zarr", "arrays.zarr"}
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    targets = re.findall(r"\]\((?!https:)([^)#]+)", page.read_text())
+    assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+def test_every_setting_is_documented():
+    documented = set(re.findall(r"^\| `(\w+)` \|", (ROOT / "docs/methods.md").read_text(), re.M))
+    assert documented == {*TAMI().get_params(), *BagClassifier().get_params()} - {"method"}

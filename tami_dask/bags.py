@@ -13,6 +13,7 @@ Matrix: TypeAlias = Array | sparse.csr_array
 
 BLOCK_BYTES = 32 * 2**20
 """The size that shards, and the blocks computed from them, are cut to."""
+_MOST_BAGS_PER_BLOCK = 2**17  # The id and label of a tiny bag outweigh its instances.
 
 
 @dataclass(frozen=True, eq=False)
@@ -111,6 +112,10 @@ def as_csr(rows: Any) -> sparse.csr_array:
     return csr(rows.data, rows.indices, rows.indptr, rows.shape[1])
 
 
+def is_matrix(value: Any) -> bool:
+    return isinstance(value, np.ndarray) or sparse.issparse(value)
+
+
 def as_dense(rows: Matrix) -> Array:
     return rows if isinstance(rows, np.ndarray) else rows.toarray()
 
@@ -133,7 +138,7 @@ def cut_by_bytes(blocks: Iterable[Bags], limit: int) -> Iterator[Bags]:
     held: list[Bags] = []
     room = limit
     for block in blocks:
-        ends = offsets_of(block.bag_bytes)
+        ends = offsets_of(np.maximum(block.bag_bytes, limit // _MOST_BAGS_PER_BLOCK))
         start = 0
         while start < len(block):
             stop = int(np.searchsorted(ends, ends[start] + room, side="right")) - 1

@@ -26,6 +26,10 @@ def as_number(label: str) -> Decimal | None:
 
 def spell(label: Any) -> str:
     """A label or id as text. Whole floats lose their ``.0``; None and NaN are no label."""
+    if isinstance(label, np.ndarray | list):
+        if np.size(label) != 1:
+            raise InputError(f"A label or id must be a single value, not {label!r:.60}.")
+        label = np.ravel(label)[0]
     if isinstance(label, float | np.floating):
         if np.isnan(label):
             return NO_LABEL
@@ -65,7 +69,9 @@ class Classes:
 
     @property
     def values(self) -> Array:
-        """The classes as Python sees them: integers if written as such, otherwise text."""
+        """The classes as Python sees them: integers or booleans if written so, otherwise text."""
+        if set(self.names) <= {"False", "True"}:
+            return np.array([name == "True" for name in self.names])
         if all(_PLAIN_INTEGER.fullmatch(name) for name in self.names):
             return np.array([int(name) for name in self.names], dtype=np.int64)
         return np.array(self.names)

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import sparse
 
-from tami_dask.bags import Bags, as_csr, cut_by_bytes, offsets_of
+from tami_dask.bags import BLOCK_BYTES, Bags, as_csr, cut_by_bytes, offsets_of
 
 
 @given(
@@ -29,3 +29,8 @@ def test_as_csr_sums_repeated_entries_without_touching_its_argument():
     assert (tidy.data.tolist(), tidy.indices.tolist()) == ([2, 5], [0, 2])
     assert tidy.indices.dtype == np.int32
     assert messy.indices.tolist() == [2, 0, 2]
+
+
+def test_tiny_bags_are_cut_by_their_number():
+    blocks = cut_by_bytes([Bags.of_rows(np.zeros((300_000, 1)))], BLOCK_BYTES)
+    assert [len(block) for block in blocks] == [131_072, 131_072, 37_856]

@@ -46,9 +46,10 @@ class Reading:
             help="Whether a .mat file's last column is a feature. Default: not if it holds labels.",
         ),
     ] = None
-    dtype: Annotated[str, _reading(metavar="NAME", help="float32 (the default) or float64.")] = (
-        "float32"
-    )
+    dtype: Annotated[
+        str,
+        _reading(metavar="NAME", help="float32 (the default) or float64. A model uses its own."),
+    ] = "float32"
     sparse: Annotated[
         bool | None,
         _reading("--sparse/--dense", help="How to keep the instances. Default: as they come."),

@@ -33,7 +33,7 @@ def reporting(*, results_stream_to_stdout: bool = False) -> Iterator["LogDisplay
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         raise typer.Exit(JOB_FAILED) from None
     except (InputError, JobError, OSError, MemoryError) as error:
-        display.say(f"Error: {error or type(error).__name__}")
+        display.say(f"Error: {str(error) or type(error).__name__}")
         raise typer.Exit(BAD_INPUT if isinstance(error, InputError) else JOB_FAILED) from None
 
 
@@ -45,7 +45,8 @@ def print_description(description: Mapping[str, Any]) -> None:
         else:
             lines = [] if value is None else [_in_words(value)]
         for index, line in enumerate(lines):
-            print(f"{'' if index else name.replace('_', ' '):<{width}}  {line}")
+            text = f"{'' if index else name.replace('_', ' '):<{width}}  {line}"
+            print(text.encode(sys.stdout.encoding, "backslashreplace").decode(sys.stdout.encoding))
 
 
 def _in_words(value: Any, limit: int = 20) -> str:

@@ -51,7 +51,7 @@ class Corpus:
     def labels(self) -> Array | None:
         """Each bag's class, with None for an unlabelled bag; None if all are unlabelled.
 
-        Labels that were all written as plain integers are integers, and others are text.
+        Labels that were all written as plain integers or booleans are such; others are text.
         """
         if not self.classes.names:
             return None
@@ -127,6 +127,13 @@ class Corpus:
             views.append(Picked(Joined(self._pick(ascending)), order))
         return self.with_shards(views)
 
+    def runs(self, length: int) -> list[Shard]:
+        """Views of ``length`` consecutive bags each, across the shards' borders."""
+        return [
+            Joined(self._pick(np.arange(start, min(start + length, len(self)))))
+            for start in range(0, len(self), length)
+        ]
+
     def column(self, name: str) -> Array:
         return Joined(self.shards).column(name) if self.shards else np.empty(0, dtype=object)
 
@@ -152,11 +159,10 @@ class Corpus:
     def _pick(self, ascending: Array) -> list[Shard]:
         cuts = np.searchsorted(ascending, self.starts)
         return [
-            Picked(shard, ascending[low:high] - start)
-            for shard, start, low, high in zip(
-                self.shards, self.starts, cuts, cuts[1:], strict=False
+            Picked(
+                self.shards[index], ascending[cuts[index] : cuts[index + 1]] - self.starts[index]
             )
-            if high > low
+            for index in np.flatnonzero(np.diff(cuts)).tolist()
         ]
 
     def _bag(self, position: int) -> Matrix:

@@ -7,7 +7,7 @@ import time
 import warnings
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -51,9 +51,7 @@ class DaskExecutor:
 
     def map(self, task: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
         client = self.client
-        with warnings.catch_warnings():
-            # A large model goes in the graph on purpose: scattered data dies with its worker.
-            warnings.filterwarnings("ignore", "Sending large graph")
+        with _large_graphs_allowed():
             shared_task = client.submit(bytes, pickle.dumps(task), pure=False)
         # Submitted a batch at a time, and at most two batches ahead of the reader.
         batch_size = 2 * max(sum(client.nthreads().values()), 2)
@@ -76,7 +74,8 @@ class DaskExecutor:
                     client.cancel(list(pending))
 
     def get(self, graph: Any, keys: Any, **options: Any) -> Any:
-        futures = self.client.get(graph, keys, sync=False, **options)
+        with _large_graphs_allowed():
+            futures = self.client.get(graph, keys, sync=False, **options)
         for future in flatten(futures):
             self._await(future)
         return self.client.gather(futures)
@@ -114,6 +113,14 @@ class DaskExecutor:
                 "A task killed every worker that ran it, most likely by running out of memory. "
                 "Raise --memory-limit, or ingest with a smaller --shard-size."
             ) from error
+
+
+@contextmanager
+def _large_graphs_allowed() -> Iterator[None]:
+    """A large model goes in the graph on purpose: scattered data dies with its worker."""
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Sending large graph")
+        yield
 
 
 def _run(pickled_task: bytes, pickled_item: bytes) -> Any:

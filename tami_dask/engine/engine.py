@@ -63,6 +63,9 @@ class Engine:
         """Like `map`, but the workers keep the blocks in the scratch space."""
         return list(self.map(stage, partial(_apply_and_save, task, self.scratch), shards))
 
+    def rewrite(self, stage: str, views: Sequence[Shard]) -> list[Shard]:
+        return self.persist(stage, _unchanged, views)
+
     def gather(self, stage: str | None, corpus: Corpus, positions: Array) -> Bags:
         """Fetch a few bags, in the order of ``positions``, which must be distinct."""
         ascending = positions.argsort()

@@ -4,12 +4,13 @@ import secrets
 import shutil
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from tami_dask.bags import Bags
 from tami_dask.engine.shards import MemoryShard, Shard
+from tami_dask.store.publishing import check_parent
 from tami_dask.store.shards import StoredShard
 
 
@@ -30,9 +31,14 @@ class Scratch:
 def work_folder(parent: Path | None) -> Iterator[Path]:
     """A new folder in ``parent``, or among the temporary files, removed afterwards."""
     folder = (parent or Path(tempfile.gettempdir())) / f".tami-dask-work-{secrets.token_hex(4)}"
+    check_parent(folder)
+    new_parents = [path for path in folder.parents if not path.exists()]
     # Workers that share a chosen folder may run as other users; the temporary one is private.
     folder.mkdir(mode=0o777 if parent else 0o700, parents=True)
     try:
         yield folder.resolve()
     finally:
         shutil.rmtree(folder, ignore_errors=True)
+        for path in new_parents:
+            with suppress(OSError):  # It holds a result, or another run's folder.
+                path.rmdir()

@@ -3,13 +3,15 @@
 from abc import ABC, abstractmethod
 from dataclasses import replace
 from functools import partial
+from itertools import pairwise
 from typing import Any, ClassVar, Self
 
+import numpy as np
 from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
-from tami_dask.bags import BLOCK_BYTES, Array, Bags, Matrix, stack
-from tami_dask.checks import check_values, seed_of
+from tami_dask.bags import BLOCK_BYTES, Array, Bags, Matrix, is_matrix, stack
+from tami_dask.checks import LARGEST_VALUE, check_values, seed_of
 from tami_dask.engine.corpus import Corpus
 from tami_dask.engine.engine import Engine, engine_for
 from tami_dask.engine.shards import Shard, split
@@ -64,10 +66,10 @@ class BagEmbedding(TransformerMixin, BaseEstimator, ABC, auto_wrap_output_keys=N
         corpus = self.conformed(as_corpus(bags))
         shards = self.blocks_of(corpus, BLOCK_BYTES)
         if corpus.store_path is None:
-            return stack(list(Engine().map(None, self.embed, shards)))
+            return stack(list(Engine().map(None, self.vectors_of, shards)))
         from tami_dask.engine.dask_arrays import lazy_rows
 
-        return lazy_rows(self.embed, shards, self.vector_schema(corpus))
+        return lazy_rows(self.vectors_of, shards, self.vector_schema(corpus))
 
     def learn(self, corpus: Corpus, engine: Engine, default_seed: int = 0) -> Self:
         self.learn_state(corpus, engine, seed_of(self.random_state, default_seed))
@@ -75,14 +77,17 @@ class BagEmbedding(TransformerMixin, BaseEstimator, ABC, auto_wrap_output_keys=N
         return self
 
     def conformed(self, corpus: Corpus, name: str = "The data") -> Corpus:
-        """A view of ``corpus`` with the training data's features and layout.
+        """A view of ``corpus`` with the training data's features.
 
         Of the two dtypes it takes the narrower. In the wider, a training instance would lie a
         rounding error away from itself, and normalising would magnify that.
         """
         check_is_fitted(self, "schema_")
         order = self.schema_.column_order(corpus.schema, ours="the model", theirs=name)
-        schema = replace(self.schema_, dtype=min(self.schema_.dtype, corpus.schema.dtype))
+        dtype = self.schema_.dtype
+        if corpus.schema.dtype == "float32" and self._could_be_float32():
+            dtype = "float32"
+        schema = replace(self.schema_, dtype=dtype, sparse=corpus.schema.sparse)
         return corpus.adapted(partial(_conform, corpus.schema, schema, order), schema)
 
     def blocks_of(self, corpus: Corpus, block_bytes: int, more_per_bag: int = 0) -> list[Shard]:
@@ -91,11 +96,27 @@ class BagEmbedding(TransformerMixin, BaseEstimator, ABC, auto_wrap_output_keys=N
         return split(corpus.shards, max(block_bytes // per_bag, 1))
 
     def vector_schema(self, corpus: Corpus) -> Schema:
-        return Schema(self.n_outputs, corpus.schema.dtype, corpus.schema.sparse)
+        return Schema(self.n_outputs, corpus.schema.dtype, self.schema_.sparse)
 
-    def embed_with(self, columns: tuple[str, ...], bags: Bags) -> Bags:
-        """The vectors as a block, with some of the bags' columns."""
-        return Bags.of_rows(self.embed(bags), **{name: bags.columns[name] for name in columns})
+    def vectors_of(self, bags: Bags) -> Matrix:
+        """`embed` for bags of a `conformed` corpus, which may be in the other layout."""
+        found = Schema.of(bags.instances)
+        if found.sparse == self.schema_.sparse:
+            return self.embed(bags)
+        # A few at a time: a sparse shard can be a thousand times as large when dense.
+        schema = replace(found, sparse=self.schema_.sparse)
+        piece = bags.offsets[:-1] * (found.n_features * found.itemsize) // BLOCK_BYTES
+        cuts = [*np.flatnonzero(np.diff(piece, prepend=-1)), len(bags)]
+        return stack([self.embed(schema.conform(bags.between(*cut))) for cut in pairwise(cuts)])
+
+    def block_of_vectors(self, column: str, bags: Bags) -> Bags:
+        """The vectors as a block, with one of the bags' columns."""
+        return Bags.of_rows(self.vectors_of(bags), **{column: bags.columns[column]})
+
+    def _could_be_float32(self) -> bool:
+        state = (getattr(self, name) for name in self.state_names)
+        matrices = filter(is_matrix, state)
+        return all(float(abs(matrix).max()) <= LARGEST_VALUE["float32"] for matrix in matrices)
 
 
 def _conform(found: Schema, schema: Schema, order: Array | None, bags: Bags) -> Bags:

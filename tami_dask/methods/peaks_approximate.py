@@ -16,14 +16,15 @@ from tami_dask.engine.corpus import Corpus
 from tami_dask.engine.engine import Engine
 from tami_dask.engine.sampling import sample_positions
 from tami_dask.engine.scratch import Scratch
-from tami_dask.engine.shards import Adapted, Shard, coalesce, split
+from tami_dask.engine.shards import Adapted, Shard
+from tami_dask.errors import inform
+from tami_dask.kernels.distances import squared_distances
 from tami_dask.kernels.ties import descending_order
 from tami_dask.methods.peak_measures import densities, farthest, separations
 
 N_ANCHORS = 2048
 N_PROBES, N_SWEEPS = 16, 3
 CANDIDATES_PER_ROUND, MOST_ROUNDS = 128, 8
-_POINTS_PER_TASK = 8192
 
 
 @dataclass(frozen=True)
@@ -39,20 +40,16 @@ class _Report:
 
 
 def approximate_peaks(points: Corpus, count: int, mu: float, engine: Engine, seed: int) -> Array:
-    """The positions of the ``count`` points with the largest density times separation."""
-    # They are read many times, and a shard's prototypes are too few to be worth opening.
-    blocks = split(
-        coalesce(points.with_positions().shards, engine.block_bytes // 4), _POINTS_PER_TASK
-    )
-    points = points.with_shards(engine.persist("selection: packing", _bare_points, blocks))
-    anchors = engine.gather(
-        "selection: packing", points, sample_positions(len(points), N_ANCHORS, seed, "anchors")
-    )
+    """The positions of the ``count`` of the packed ``points`` that are the highest peaks."""
+    positions = sample_positions(len(points), N_ANCHORS, seed, "anchors")
+    anchor_bytes = points.nbytes * len(positions) // len(points)
+    engine.require_memory(5 * anchor_bytes, "Approximate selection", "set selection=exact")
+    anchors = engine.gather("selection: anchors", points, positions)
     squared_diameter = _estimate_squared_diameter(points, anchors, engine)
     estimate = partial(_with_density, anchors, mu**2 * squared_diameter)
-    dense_anchors = engine.apply(None, estimate, engine.scratch.save(anchors))
+    dense_anchors = engine.apply("selection: anchors", estimate, engine.scratch.save(anchors))
 
-    per_round = max(CANDIDATES_PER_ROUND, count)
+    per_round = max(CANDIDATES_PER_ROUND, 2 * count)
     # No two points are farther apart than twice the largest distance from any one.
     first_pass = partial(
         _bound, engine.scratch, per_round, dense_anchors, 2 * squared_diameter**0.5
@@ -78,12 +75,10 @@ def approximate_peaks(points: Corpus, count: int, mu: float, engine: Engine, see
         if len(leaders) == 0 or _score_bounds(leaders).max() <= np.sort(scores)[-count]:
             break
         candidates = leaders
+    else:
+        inform(f"Approximate selection took the best of the {len(scores):,} peaks it measured.")
     by_position = positions.argsort()
     return positions[by_position][descending_order(scores[by_position])[:count]]
-
-
-def _bare_points(points: Bags) -> Bags:
-    return Bags.of_rows(points.instances, position=points.columns["position"])
 
 
 def _estimate_squared_diameter(points: Corpus, anchors: Bags, engine: Engine) -> float:
@@ -145,10 +140,22 @@ def _combine(reports: Iterable[_Report], n_leaders: int) -> tuple[list[Shard], B
 
 
 def _leaders(points: Bags, count: int) -> Bags:
-    """The best by their bound. A point that has been measured has the bound NaN."""
-    bounds = _score_bounds(points)
-    best = np.lexsort((points.columns["position"], -bounds))[:count]
-    return points.take(best[~np.isnan(bounds[best])])
+    """The best by their bound, in the order of their positions.
+
+    Each leader lowers the bounds around it before the next is chosen. Otherwise the copies of
+    one point, or one tight cluster, would take up a whole round.
+    """
+    bound = points.columns["bound"].copy()
+    unchosen = ~np.isnan(bound)  # A point that has been measured has the bound NaN.
+    chosen = []
+    for _ in range(min(count, int(unchosen.sum()))):
+        best = int(np.where(unchosen, points.columns["density"] * bound, -1.0).argmax())
+        chosen.append(best)
+        unchosen[best] = False
+        leader = points.between(best, best + 1)
+        distance = np.sqrt(squared_distances(points.instances, leader.instances)[:, 0])
+        np.minimum(bound, distance, out=bound, where=_denser(points, leader)[:, 0])
+    return points.with_columns(bound=bound).take(np.sort(np.array(chosen, dtype=np.int64)))
 
 
 def _score_bounds(points: Bags) -> Array:

@@ -8,7 +8,7 @@ import numpy as np
 from tami_dask.bags import Array, Bags
 from tami_dask.engine.corpus import Corpus
 from tami_dask.engine.engine import Engine
-from tami_dask.engine.shards import Shard, coalesce, split
+from tami_dask.engine.shards import Shard, split
 from tami_dask.kernels.ties import descending_order
 from tami_dask.methods.peak_measures import densities, farthest, separations
 
@@ -18,14 +18,12 @@ Measure = Callable[[Bags, Iterable[Bags]], Array]
 
 
 def exact_peaks(points: Corpus, count: int, mu: float, engine: Engine) -> Array:
-    """The positions of the ``count`` points with the largest density times separation."""
+    """The positions of the ``count`` of the packed ``points`` that are the highest peaks."""
 
     def measure_all(stage: str, measure: Measure, corpus: Corpus) -> Array:
-        blocks = coalesce(corpus.shards, engine.block_bytes // 4)
-        task = partial(_measure_against, measure, blocks)
-        return np.concatenate(list(engine.map(stage, task, split(blocks, _POINTS_PER_TASK))))
+        task = partial(_measure_against, measure, corpus.shards)
+        return np.concatenate(list(engine.map(stage, task, split(corpus.shards, _POINTS_PER_TASK))))
 
-    points = points.with_positions()
     squared_reach = measure_all("selection: diameter", _squared_reach, points)
     density_of = partial(densities, squared_cutoff=mu**2 * squared_reach.max())
     density = measure_all("selection: densities", density_of, points)

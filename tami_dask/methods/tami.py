@@ -13,6 +13,7 @@ from tami_dask.errors import InputError, notify
 from tami_dask.kernels.prototypes import prototype_rows
 from tami_dask.kernels.residuals import residual_vectors
 from tami_dask.methods.base import BagEmbedding
+from tami_dask.methods.peak_measures import packed
 from tami_dask.methods.peaks_approximate import approximate_peaks
 from tami_dask.methods.peaks_exact import exact_peaks
 from tami_dask.schema import Schema
@@ -102,9 +103,8 @@ class TAMI(BagEmbedding):
             selection = "exact" if len(corpus) <= MOST_BAGS_FOR_EXACT_SELECTION else "approximate"
 
         find_prototypes = partial(_prototypes, self.mu, skip_empty=self.skip_empty)
-        prototypes = corpus.with_shards(
-            engine.persist("prototypes", find_prototypes, corpus.shards)
-        )
+        saved = engine.persist("prototypes", find_prototypes, corpus.shards)
+        prototypes = packed(corpus.with_shards(saved), engine)
         if selection == "exact":
             peaks = exact_peaks(prototypes, count, self.mu, engine)
         else:

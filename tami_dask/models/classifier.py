@@ -120,6 +120,12 @@ class BagClassifier(ClassifierMixin, BaseEstimator):
 
         save_model(self, path, overwrite=overwrite)
 
+    def set_params(self, **params: Any) -> Self:
+        """As in scikit-learn. ``method__mu`` and the like also reach the default method."""
+        if self.method is None and any(key.startswith("method__") for key in params):
+            self.method = TAMI()
+        return super().set_params(**params)
+
     @property
     def n_features_in_(self) -> int:
         return self.method_.n_features_in_
@@ -148,7 +154,7 @@ class BagClassifier(ClassifierMixin, BaseEstimator):
         method = TAMI() if self.method is None else clone(self.method)
         method.learn(training.corpus, engine, seed)
         blocks = method.blocks_of(training.corpus, engine.block_bytes)
-        saved = engine.persist("vectors", partial(method.embed_with, ("target",)), blocks)
+        saved = engine.persist("vectors", partial(method.block_of_vectors, "target"), blocks)
         vectors = Corpus(saved, method.vector_schema(corpus))
 
         self.machines_, self.solver_, self.n_epochs_ = self._solve(vectors, problem, engine)
@@ -196,4 +202,4 @@ def decide(scores: Array) -> tuple[Array, Array]:
 
 
 def _score(method: BagEmbedding, machines: Machines, bags: Bags) -> tuple[Array, Array]:
-    return bags.columns["ids"], machines.scores(method.embed(bags))
+    return bags.columns["ids"], machines.scores(method.vectors_of(bags))

@@ -6,11 +6,10 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from scipy import sparse
 from sklearn.base import clone
 from sklearn.utils.validation import check_is_fitted
 
-from tami_dask.bags import Matrix
+from tami_dask.bags import Matrix, is_matrix
 from tami_dask.errors import InputError
 from tami_dask.models.classifier import BagClassifier
 from tami_dask.models.json_values import parameters_from_json, parameters_to_json, to_json
@@ -81,9 +80,8 @@ def load_model(path: str | os.PathLike[str]) -> BagClassifier:
 
 def _split(owner: str, state: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Matrix]]:
     """The values that go in JSON, and the matrices under names that tell their owner."""
-    is_matrix = {n: isinstance(v, np.ndarray) or sparse.issparse(v) for n, v in state.items()}
-    values = {name: to_json(value) for name, value in state.items() if not is_matrix[name]}
-    return values, {f"{owner}.{name}": value for name, value in state.items() if is_matrix[name]}
+    values = {name: to_json(value) for name, value in state.items() if not is_matrix(value)}
+    return values, {f"{owner}.{name}": value for name, value in state.items() if is_matrix(value)}
 
 
 def _join(owner: str, values: Mapping[str, Any], arrays: Mapping[str, Matrix]) -> dict[str, Any]:

@@ -1,6 +1,7 @@
 """Bags that are already in memory: an iterable of 2-D arrays."""
 
-from collections.abc import Iterable, Iterator
+import os
+from collections.abc import Iterable, Iterator, Mapping, Set
 from itertools import islice
 from typing import Any
 
@@ -26,7 +27,14 @@ def read_arrays(
     feature_names: Names = None,
 ) -> Iterator[Batch]:
     """Every iterable is consumed once, and a few bags at a time."""
-    given = {"labels": labels, "ids": ids}
+    # Iterating over a data frame would give its column names.
+    given = {
+        name: np.asarray(values) if hasattr(values, "columns") else values
+        for name, values in (("labels", labels), ("ids", ids))
+    }
+    for name, values in given.items():
+        if isinstance(values, Mapping | Set | str | os.PathLike):
+            raise InputError(f"{name} must list a value per bag, in order, not be {values!r:.60}.")
     per_bag = {name: iter(values) for name, values in given.items() if values is not None}
     for group, names in _groups(bags, source):
         columns = {"labels": np.full(len(group), NO_LABEL, dtype=object)}
@@ -34,6 +42,8 @@ def read_arrays(
             columns[name] = spell_all(islice(values, len(group)))
             if len(columns[name]) < len(group):
                 raise InputError(f"There are fewer {name} than bags. Give one for each bag.")
+        if "ids" in columns and (columns["ids"] == "").any():
+            raise InputError("An id is missing or empty. Give one for each bag.")
         block = Bags(stack(group), offsets_of([bag.shape[0] for bag in group]), columns)
         width = block.instances.shape[1]
         if feature_names is not None and not len(feature_names) == len(set(feature_names)) == width:

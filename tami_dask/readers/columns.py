@@ -13,7 +13,7 @@ from tami_dask.readers.batches import ReadOptions
 _BAG = re.compile(r"bags?(id|ids|name)?")
 _LABEL = re.compile(r"(bag)?(label|labels|class)|target")
 _BOOKKEEPING = re.compile(
-    r"unnamed\d+|index(level\d+)?|level\d+|idx?|row(id|number)?"
+    r"unnamed\d+|index(level\d+)?|level0|idx?|row(id|number)?"
     r"|(instance|inst)(id|name|index|number|label|labels|class)?"
 )
 

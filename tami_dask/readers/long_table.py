@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 
 from tami_dask.bags import Array, Bags
 from tami_dask.classes import NO_LABEL
-from tami_dask.errors import InputError
+from tami_dask.errors import InputError, notify
 from tami_dask.readers.batches import Batch
 from tami_dask.readers.columns import Columns
 
@@ -24,7 +24,7 @@ def table_batches(
     path: Path, tables: Iterable[pa.Table], columns: Columns, line_of_row: Callable[[int], str]
 ) -> Iterator[Batch]:
     """``line_of_row`` says where a row, counted from 0 through all ``tables``, is in the file."""
-    rows_before = 0
+    rows_before, last_id = 0, ""
     for table in tables:
         if table.num_rows == 0:
             continue
@@ -34,7 +34,9 @@ def table_batches(
         except _BadCellError as bad:
             raise InputError(f"{path}, {locate(bad.row)}: {bad.problem}") from None
         yield Batch(bags, str(path), columns.feature_names, fragments=True, line_of_row=locate)
-        rows_before += table.num_rows
+        rows_before, last_id = rows_before + table.num_rows, bags.columns["ids"][-1]
+    if last_id.lower().rstrip(":") in ("total", "totals", "grand total", "sum"):
+        notify(f"{path}: {last_id!r} is read as a bag. If it is a row of sums, remove it.")
 
 
 def _shifted(line_of_row: Callable[[int], str], shift: int, row: int) -> str:

@@ -15,6 +15,8 @@ from tami_dask.readers.batches import Batch, ReadOptions
 
 
 def read_matlab(path: Path, options: ReadOptions) -> Iterator[Batch]:
+    if options.bag_column or options.label_column or options.exclude_columns:
+        notify(f"{path} has no named columns: options that name one do not apply to it.")
     cells = _cell_array(path)
     labels = [_label(path, index, cell) for index, cell in enumerate(cells[:, 1])]
     batches = list(read_arrays(cells[:, 0], str(path), labels=labels))

@@ -50,6 +50,12 @@ def solve_incrementally(
 ) -> tuple[Machines, int]:
     """The machines, and the most epochs that any of them took."""
     width = vectors.schema.n_features if kernel is None else kernel.whitening.shape[1]
+    group_size = max(engine.block_bytes // (8 * (width + 1)), 1)
+    # A step holds its input, a copy and their pickles; the last epoch's may linger too.
+    state_bytes = 8 * (width + 1) * min(group_size, len(problem.positives))
+    engine.require_memory(
+        8 * state_bytes, f"An SVM on {width:,} columns", "make the vectors shorter"
+    )
     block_bytes = engine.block_bytes
     if kernel is not None:
         growth = len(vectors) * width * vectors.schema.itemsize / vectors.nbytes
@@ -59,7 +65,6 @@ def solve_incrementally(
 
     weights = np.empty((len(problem.positives), width + 1), dtype=vectors.schema.dtype)
     step = _first_step(blocks, problem, engine)
-    group_size = max(engine.block_bytes // (8 * (width + 1)), 1)
     n_epochs, converged = 0, True
     for first in range(0, len(weights), group_size):
         descents = {positive: _Descent(step) for positive in problem.positives[first:][:group_size]}

@@ -21,7 +21,10 @@ def local_path(location: str | os.PathLike[str]) -> Path:
     """An absolute path, so that a worker with another working folder finds the same files."""
     if "://" in str(location):
         raise InputError(f"{location} is a URL. Give a path on a local or shared file system.")
-    return Path(location).expanduser().resolve()
+    try:
+        return Path(location).expanduser().resolve()
+    except RuntimeError as error:  # An unknown ~user, or links in a loop.
+        raise InputError(f"{location} is no usable path: {error}") from error
 
 
 def write_manifest(path: Path, kind: Kind, fields: Manifest) -> None:

@@ -52,8 +52,9 @@ class Destination:
         if self.overwrite or self._is_free():
             return False
         if origin is None or read_manifest(self.path, self.kind)["origin"] != origin:
+            made_from = " made from other data or settings" if origin else ""
             raise InputError(
-                f"{self.path} already holds {NOUNS[self.kind]} made from other data or settings. "
+                f"{self.path} already holds {NOUNS[self.kind]}{made_from}. "
                 "Choose another path, or replace it with --overwrite (overwrite=True in Python)."
             )
         try:
@@ -70,23 +71,31 @@ class Destination:
             draft.mkdir()
             yield draft
             self.check()  # Hours may have passed.
-            if self._is_free():
-                if self.path.exists():
-                    self.path.rmdir()
+            if not self.path.exists():
                 draft.rename(self.path)
-            elif self.overwrite:
-                self._replace_with(draft)
+            elif self.overwrite or self._is_free():
+                self._refill_from(draft)
             else:
                 self.holds(read_manifest(draft, self.kind)["origin"])
 
-    def _replace_with(self, draft: Path) -> None:
-        _flush(draft)  # The old result goes only once the new one would survive a power cut.
-        old = self.path.with_name(f".{self.path.name}.replaced-{secrets.token_hex(4)}")
-        self.path.rename(old)
+    def _refill_from(self, draft: Path) -> None:
+        """Swap the contents, not the folder: it may be a mount point, or a shell's folder."""
+        if not self._is_free():
+            _flush(draft)  # The old result goes only once the new one would survive a power cut.
+        old = self.path / f".replaced-{secrets.token_hex(4)}"
+        # The manifest leaves first and arrives last, so that a mixture is never read.
+        moves = [(entry, old / entry.name) for entry in _manifest_last(self.path)[::-1]]
+        moves += [(entry, self.path / entry.name) for entry in _manifest_last(draft)]
+        old.mkdir()
+        done = []
         try:
-            draft.rename(self.path)
+            for source, target in moves:
+                shutil.move(source, target)
+                done.append((source, target))
         except BaseException:
-            old.rename(self.path)
+            for source, target in reversed(done):
+                shutil.move(target, source)
+            old.rmdir()
             raise
         shutil.rmtree(old)
 
@@ -98,9 +107,9 @@ def check_parent(path: Path) -> None:
     """Refuse a path below a file, or inside a result that a later --overwrite would delete."""
     for parent in path.parents:
         if parent.is_file():
-            raise InputError(f"Cannot write {path}: {parent} is a file. Choose another path.")
+            raise InputError(f"Cannot write in {parent}, which is a file. Choose another path.")
         if (kind := kind_of(parent)) is not None:
-            raise InputError(f"{path} lies inside {NOUNS[kind]}, {parent}. Choose another path.")
+            raise InputError(f"Cannot write inside {NOUNS[kind]}, {parent}. Choose another path.")
 
 
 @contextmanager
@@ -115,6 +124,10 @@ def draft_path(path: Path) -> Iterator[Path]:
             shutil.rmtree(draft, ignore_errors=True)
         else:
             draft.unlink(missing_ok=True)
+
+
+def _manifest_last(folder: Path) -> list[Path]:
+    return sorted(folder.iterdir(), key=lambda entry: entry.name == METADATA_FILE)
 
 
 def _flush(folder: Path) -> None:

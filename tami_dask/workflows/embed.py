@@ -16,13 +16,13 @@ def embed(model_path: str, data: Data, out: str, run: Run, *, overwrite: bool = 
     destination.check()
     method = load_model(model_path).method_
     model_digest = read_manifest(local_path(model_path), "model")["digest"]
-    with run.on(data, destination.path) as workspace:
+    with run.on(data, destination.path, method.schema_.dtype) as workspace:
         origin = json_digest([workspace.store.digest, model_digest])
         if destination.holds(origin):
             return False
         corpus, engine = method.conformed(workspace.corpus, data.name), workspace.engine
         blocks = method.blocks_of(corpus, engine.block_bytes)
-        vectors = engine.map("vectors", partial(method.embed_with, ("ids",)), blocks)
+        vectors = engine.map("vectors", partial(method.block_of_vectors, "ids"), blocks)
         with destination.draft() as draft:
             write_vectors(draft, vectors, (len(corpus), method.n_outputs), origin)
     return True

@@ -1,7 +1,9 @@
 """``fit``: data to a saved model."""
 
 from importlib.metadata import version
+from typing import Any
 
+from tami_dask.classes import spell
 from tami_dask.models.classifier import BagClassifier
 from tami_dask.models.json_values import parameters_to_json
 from tami_dask.models.saving import write_into
@@ -16,11 +18,16 @@ def fit(model: BagClassifier, data: Data, out: str, run: Run, *, overwrite: bool
     destination = Destination(local_path(out), "model", overwrite)
     destination.check()
     with run.on(data, destination.path) as workspace:
-        settings = parameters_to_json({**model.get_params(), "method": type(model.method).__name__})
-        origin = json_digest([workspace.store.digest, settings, version("tami-dask")])
+        origin = json_digest([workspace.store.digest, _settings(model), version("tami-dask")])
         if destination.holds(origin):
             return False
         model.learn(workspace.corpus, workspace.engine)
         with destination.draft() as draft:
             write_into(draft, model, origin)
     return True
+
+
+def _settings(model: BagClassifier) -> dict[str, Any]:
+    settings = parameters_to_json({**model.get_params(), "method": type(model.method).__name__})
+    # C=1 is the same setting as C=1.0.
+    return {key: spell(v) if isinstance(v, int | float) else v for key, v in settings.items()}

@@ -16,7 +16,7 @@ def predict(
     output = TableOutput.at(out, inputs=data.locations, overwrite=overwrite)
     model = load_model(model_path)
     class_names = spell_all(model.classes_)
-    with run.on(data, output.path) as workspace:
+    with run.on(data, output.path, model.method_.schema_.dtype) as workspace:
         scored = model.score_blocks(workspace.corpus, workspace.engine, data.name)
 
         def blocks() -> Iterator[Block]:

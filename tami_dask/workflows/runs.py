@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from tami_dask.engine.clusters import Resources, open_executor
@@ -10,7 +10,7 @@ from tami_dask.engine.corpus import Corpus
 from tami_dask.engine.engine import Engine
 from tami_dask.engine.progress import Progress
 from tami_dask.engine.scratch import Scratch, work_folder
-from tami_dask.errors import notify
+from tami_dask.errors import InputError, notify
 from tami_dask.ingestion.pipeline import Layout, write_source
 from tami_dask.ingestion.sources import source_of_files
 from tami_dask.readers.batches import ReadOptions
@@ -39,7 +39,10 @@ class Run:
     @contextmanager
     def folder(self, out: Path | None) -> Iterator[Path]:
         """The work folder. By default it lies beside the result, ``out``."""
-        with work_folder(self.resources.work_dir or (out and out.parent)) as folder:
+        chosen = self.resources.work_dir
+        if chosen and out and chosen.is_relative_to(out):
+            raise InputError(f"--work-dir {chosen} must lie outside the result, {out}.")
+        with work_folder(chosen or (out and out.parent)) as folder:
             yield folder
 
     @contextmanager
@@ -51,8 +54,11 @@ class Run:
             executor.require_shared(folder, "Give a --work-dir that all workers share.")
             yield Engine(executor, Scratch(folder), self.progress)
 
-    def store_of(self, data: Data, folder: Path) -> BagStore:
-        """Files are ingested into the work folder, so all data takes one path from here on."""
+    def store_of(self, data: Data, folder: Path, dtype: str | None = None) -> BagStore:
+        """Files are ingested into the work folder, so all data takes one path from here on.
+
+        ``dtype`` is that of the model which they are read for.
+        """
         first = local_path(data.locations[0])
         if len(data.locations) == 1 and first.is_dir():
             if data.options != ReadOptions() or data.layout != Layout():
@@ -60,13 +66,14 @@ class Run:
             return BagStore.open(first)
         source = source_of_files(data.locations, data.options)
         engine = Engine(scratch=Scratch(folder), progress=self.progress)
-        write_source(source, folder / "data", data.layout, engine, overwrite=False)
+        layout = replace(data.layout, dtype=dtype or data.layout.dtype)
+        write_source(source, folder / "data", layout, engine, overwrite=False)
         return BagStore.open(folder / "data")
 
     @contextmanager
-    def on(self, data: Data, out: Path | None) -> Iterator["Workspace"]:
+    def on(self, data: Data, out: Path | None, dtype: str | None = None) -> Iterator["Workspace"]:
         with self.folder(out) as folder:
-            store = self.store_of(data, folder)
+            store = self.store_of(data, folder, dtype)
             with self.engine(folder, store) as engine:
                 yield Workspace(store, Corpus.of_store(store), engine)
 

@@ -121,6 +121,27 @@ def test_other_settings_are_another_result(cli, change):
     assert "other data or settings" in cli(*command.split(), expect=2).err
 
 
+def test_another_spelling_of_a_setting_is_the_same_result(cli):
+    command = "fit store --out model --set tami.n_representatives=1 --set C=1"
+    assert "already" in cli(*command.split()).err
+
+
+def test_the_current_folder_can_be_the_result(cli, tmp_path, monkeypatch):
+    (tmp_path / "here").mkdir()
+    monkeypatch.chdir(tmp_path / "here")
+    cli("fit", "../store", "--out", ".")
+    cli("fit", "../store", "--out", ".", "--set", "C=2", "--overwrite")
+    assert load_model(".").C == 2
+
+
+def test_a_file_is_read_at_the_models_precision(cli, tmp_path):
+    bags = [bag.astype(np.float64) + 1.7e9 for bag in BAGS]
+    write_table(tmp_path / "times.csv", bags, Y)
+    cli("fit", "times.csv", "--out", "wide", "--dtype", "float64")
+    scores = [float(row["score"]) for row in cli("predict", "wide", "times.csv").rows]
+    np.testing.assert_allclose(scores, load_model("wide").decision_function(bags), atol=1e-12)
+
+
 def test_repeating_does_not_pass_over_a_damaged_result(cli, tmp_path):
     command = ["ingest", "bags.csv", "--out", "store", "--shard-size", "3kB"]
     flip_bit(tmp_path / "store/shards/000001/instances/c/0/0")
@@ -161,6 +182,11 @@ def test_features_are_matched_by_name(cli):
         ("fit store --out bags.csv --overwrite", "already holds something else"),
         ("fit store --out . --overwrite", "already holds something else"),
         ("fit store --out bags.csv/model", "is a file"),
+        ("fit store --out new --work-dir new", "must lie outside"),
+        ("fit store --out new --work-dir store/work", "inside a store"),
+        ("fit store --out new --work-dir bags.csv", "is a file"),
+        ("fit nothing.csv --out new/folders/model", "does not exist"),
+        ("fit ~nobody-by-this-name/bags.csv --out new", "no usable path"),
         ("fit model --out new", "not a store, but a model"),
         ("fit nothing.csv --out new", "nothing.csv does not exist"),
         ("fit bags.csv --out new --label-column lable", "Did you mean 'label'?"),
@@ -204,7 +230,7 @@ def test_the_same_bits_in_process_and_from_one_worker_and_from_two(
         log = cli("fit", "store", "--out", name, *settings, *way).err
         assert ("Dashboard: http://127.0.0.1:" in log) == bool(way)
     assert contents(tmp_path / "here") == contents(tmp_path / "one") == contents(tmp_path / "two")
-    assert not list((tmp_path / "work").iterdir())
+    assert not (tmp_path / "work").exists()
 
 
 def test_every_command_runs_on_a_scheduler(cli, tmp_path, cluster):

@@ -42,7 +42,7 @@ def test_the_python_api_runs_on_the_current_client(store, client, tmp_path):
         scores = model.fit(store).decision_function(store)
     assert {task["worker"] for task in stream.data} == set(client.nthreads())
     assert any(str(task["key"]).startswith("('fit-") for task in stream.data), "dask-ml's tasks"
-    assert not list((tmp_path / "work").iterdir())
+    assert not (tmp_path / "work").exists()
     np.testing.assert_array_equal(model.method_.transform(store), model.method_.transform(BAGS))
     np.testing.assert_allclose(scores, model.fit(BAGS, Y).decision_function(BAGS), atol=1e-5)
 
@@ -109,7 +109,7 @@ def test_paused_workers_and_a_deadly_task_are_explained(own_client, monkeypatch)
         list(executor.map(partial(pow, 2), range(20)))
 
 
-def test_a_local_cluster_listens_on_loopback_only_and_refuses_what_cannot_fit(tmp_path):
+def test_a_local_cluster_listens_on_loopback_only_and_knows_its_memory():
     def listening():
         processes = [psutil.Process(), *psutil.Process().children(recursive=True)]
         sockets = (s for process in processes for s in process.net_connections("tcp"))
@@ -119,13 +119,26 @@ def test_a_local_cluster_listens_on_loopback_only_and_refuses_what_cannot_fit(tm
     with open_executor(Resources(workers=1, memory_limit="600MB"), 0, Progress()) as executor:
         executor.prepare()
         opened = listening() - before
-        model = BagClassifier(kernel="rbf", solver="incremental")
-        large = ingest(BAGS * 10, tmp_path / "large", labels=np.tile(Y, 10))
-        with pytest.raises(JobError, match=r"Nyström kernel needs about .* lower n_landmarks"):
-            model.set_params(n_landmarks=3000).learn(large, Engine(executor, Scratch(tmp_path)))
+        spare = executor.memory_per_task()
+    assert 100e6 < spare < 130e6
     assert len(opened) >= 4
     assert {address.ip for address in opened} == {"127.0.0.1"}
     assert not opened & listening()
+
+
+@pytest.mark.parametrize(
+    ("model", "culprit"),
+    [
+        (BagClassifier(), "The exact solver"),
+        (BagClassifier(solver="incremental"), "An SVM on 5 columns"),
+        (BagClassifier(solver="incremental", kernel="rbf"), "The Nyström kernel"),
+        (BagClassifier(TAMI(selection="approximate")), "Approximate selection"),
+    ],
+)
+def test_what_cannot_fit_is_refused_before_it_starts(store, monkeypatch, model, culprit):
+    monkeypatch.setattr(InProcess, "memory_per_task", lambda _: 1000)
+    with pytest.raises(JobError, match=f"{culprit} needs about .* Raise --memory-limit, or"):
+        model.fit(store)
 
 
 def test_the_size_of_the_data_decides_when_the_user_does_not():

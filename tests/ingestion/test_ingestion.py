@@ -1,4 +1,5 @@
 import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -73,6 +74,9 @@ def test_a_store_keeps_what_it_is_given(tmp_path, layout):
     ("options", "message"),
     [
         ({"labels": Y[1:]}, "fewer labels than bags"),
+        ({"labels": dict(enumerate(Y))}, "a value per bag"),
+        ({"labels": np.eye(2)[Y]}, "a single value"),
+        ({"ids": [None, *range(11)]}, "id is missing"),
         ({"ids": range(13)}, "more ids than bags"),
         ({"ids": [0, *range(11)]}, "two bags have the id '0'"),
         ({"feature_names": "abc"}, "5 distinct names"),
@@ -115,3 +119,10 @@ def test_what_float32_cannot_hold_is_refused_or_pointed_out(tmp_path):
     with pytest.warns(Notice, match="column 'time'.*--dtype float64"):
         ingest(timestamps, tmp_path / "b", feature_names=["x", "time"])
     assert_same_bags(ingest(timestamps, tmp_path / "c", dtype="float64"), timestamps)
+
+
+@pytest.mark.parametrize("labels", [Y, Y == 1], ids=["integers", "booleans"])
+@pytest.mark.parametrize("wrap", [list, pd.Series, pd.DataFrame, np.vstack])
+def test_labels_come_back_as_they_went_in(tmp_path, labels, wrap):
+    found = ingest(BAGS, tmp_path, labels=wrap(labels)).labels
+    np.testing.assert_array_equal(found, labels, strict=True)

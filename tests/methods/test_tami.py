@@ -1,12 +1,15 @@
+import tracemalloc
+
 import dask.array as da
 import numpy as np
 import pandas as pd
 import pytest
 from scipy import sparse
+from scipy.spatial.distance import cdist
 from sklearn.exceptions import NotFittedError
 
 from tami_dask import TAMI, InputError, Notice, ingest
-from tami_dask.methods import peaks_approximate, tami
+from tami_dask.methods import peak_measures, peaks_approximate, tami
 from tests.helpers import as_sparse, dense, labelled_bags
 
 BAGS, _ = labelled_bags()
@@ -137,8 +140,8 @@ def test_approximate_selection_follows_the_seed_and_not_the_shards(tmp_path, mon
     def chosen(bags, seed):
         return TAMI(6, selection="approximate", random_state=seed).fit(bags).representative_ids_
 
+    monkeypatch.setattr(peak_measures, "_MOST_POINTS_PER_BLOCK", 700)
     expected = chosen(points, 1)
-    monkeypatch.setattr(peaks_approximate, "_POINTS_PER_TASK", 700)
     assert chosen(ingest(points, tmp_path, shard_size="30kB"), 1) == expected != chosen(points, 2)
 
 
@@ -146,3 +149,28 @@ def test_approximate_selection_follows_the_seed_and_not_the_shards(tmp_path, mon
 def test_approximate_selection_among_identical_bags(n_bags):
     fitted = TAMI(min(n_bags, 2), selection="approximate").fit(np.ones((n_bags, 2, 3)))
     assert fitted.representative_ids_ == ["0", "1"][:n_bags]
+
+
+@pytest.mark.parametrize("jitter", [0, 1e-3])
+def test_approximate_selection_is_not_swamped_by_copies(jitter):
+    random = np.random.default_rng(0)
+    centres = random.normal(size=(30, 6))
+    points = centres[random.integers(30, size=12_000)] + jitter * random.normal(size=(12_000, 6))
+    found = TAMI(20).fit(points[:, None]).representatives_
+    assert len(set(cdist(found, centres).argmin(axis=1))) == 20
+
+
+def test_a_dense_model_makes_sparse_bags_dense_a_few_at_a_time():
+    fitted = TAMI(1).fit([np.ones((1, 20_000))])
+    bags = [sparse.random_array((100, 20_000), density=1e-4, rng=seed) for seed in range(40)]
+    tracemalloc.start()
+    vectors = fitted.transform(bags)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 150e6, "all at once they take 640 MB"
+    np.testing.assert_array_equal(vectors[-3:], fitted.transform(list(map(dense, bags[-3:]))))
+
+
+def test_representatives_too_large_for_float32_are_not_narrowed():
+    fitted = TAMI(1).fit([[[1e50, 0]]])
+    assert fitted.transform([np.zeros((1, 2), dtype=np.float32)]).tolist() == [[-1, 0]]

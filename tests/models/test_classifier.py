@@ -60,7 +60,7 @@ def test_pipelines(bags):
 
 def test_grid_search(bags):
     grid = {"method__n_representatives": np.array([40, 1]), "C": [1.0]}
-    search = GridSearchCV(good_model(), grid, cv=3, scoring="roc_auc", error_score="raise")
+    search = GridSearchCV(BagClassifier(), grid, cv=3, scoring="roc_auc", error_score="raise")
     assert search.fit(bags, Y).best_params_["method__n_representatives"] == 1
 
 

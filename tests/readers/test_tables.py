@@ -59,6 +59,15 @@ def test_compressed_and_oddly_named_files(read):
         read(CLEAN, "table.dat")
 
 
+def test_a_quoted_line_break_is_part_of_its_cell(read):
+    assert read('bag,x\n"two\nlines",1\nb,2\n').ids.tolist() == ["two\nlines", "b"]
+
+
+def test_a_row_of_totals_is_pointed_out(read):
+    with pytest.warns(Notice, match="'Total' is read as a bag"):
+        read(CLEAN + "Total,,3,1006.5\n")
+
+
 def test_columns_by_option(read):
     text = "who,y_true,x,note,y\n007,a,1,hi,2\n007,a,3,,4.5\nNA,b,-1,,1e3\n1e5,,0,,0\n"
     options = {"bag_column": "who", "label_column": "Y_TRUE", "exclude_columns": ["note"]}
@@ -85,7 +94,9 @@ def test_a_column_that_is_plainly_no_feature_is_left_out_aloud(read, name):
         (CLEAN + "007,,1,1\n", "line 6: bag '007' has conflicting labels"),
         (CLEAN.replace("NA", ""), "line 4: the bag column 'bag' is empty"),
         (CLEAN.replace(",1e3", ""), "line 4 has 3 cells, but the header has 4"),
-        (CLEAN.replace("NA", '"NA'), "cells, but the header has 4"),
+        (CLEAN.replace("NA", '"NA'), "line 4: a quote is not closed"),
+        ('x,bag,label\n1,a,"no\n2,b,no\n3,c,yes\n', "line 2: a quote is not closed"),
+        ('bag,x\na,1\n"b,2\nc,3\n"d,4\n', "line 3: a quote is not closed"),
         (CLEAN.replace("bag", "who"), "no column named 'bag'.*--bag-column"),
         (CLEAN.replace(",x,", ",class,"), "'label', 'class'.*--label-column"),
         (CLEAN.replace(",x,", ",y,"), "several columns named 'y'"),

@@ -1,3 +1,6 @@
+import itertools
+import shutil
+
 import numpy as np
 import pytest
 import zarr
@@ -50,6 +53,21 @@ def test_a_failed_overwrite_leaves_the_old_store_and_no_litter(tmp_path):
         ingest([*large, large[0] * np.nan], tmp_path / "store", overwrite=True, shard_size=1)
     assert contents(tmp_path) == before
     assert [path.name for path in tmp_path.iterdir()] == ["store"]
+
+
+def test_an_interrupted_swap_puts_the_old_store_back(tmp_path, monkeypatch):
+    ingest(BAGS, tmp_path / "store")
+    before, move, calls = contents(tmp_path), shutil.move, itertools.count()
+
+    def interrupted_move(source, target):
+        if next(calls) == 3:
+            raise KeyboardInterrupt
+        move(source, target)
+
+    monkeypatch.setattr(shutil, "move", interrupted_move)
+    with pytest.raises(KeyboardInterrupt):
+        ingest(BAGS[:2], tmp_path / "store", overwrite=True)
+    assert contents(tmp_path) == before
 
 
 def test_a_store_being_written_cannot_be_opened(tmp_path):

@@ -27,7 +27,7 @@ def reporting(*, results_stream_to_stdout: bool = False) -> Iterator["LogDisplay
 
     display = open_display(results_stream_to_stdout=results_stream_to_stdout)
     try:
-        with _messages_shown_on(display), _cleaning_up_when_terminated():
+        with _messages_shown_on(display), _cleaning_up_when_stopped():
             yield display
     except BrokenPipeError:  # As with `| head`. Python would complain again as it exits.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
@@ -95,13 +95,21 @@ def _messages_shown_on(display: "LogDisplay") -> Iterator[None]:
 
 
 @contextmanager
-def _cleaning_up_when_terminated() -> Iterator[None]:
-    """Let SIGTERM unwind like Ctrl-C, so that workers stop and scratch files go."""
-    if threading.current_thread() is not threading.main_thread():
-        yield
-        return
-    previous = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+def _cleaning_up_when_stopped() -> Iterator[None]:
+    """Let Ctrl-C and SIGTERM unwind the command, so that workers stop and scratch files go."""
+    in_main_thread = threading.current_thread() is threading.main_thread()
+    previous = {
+        number: signal.signal(number, _unwind)
+        for number in (signal.SIGINT, signal.SIGTERM)
+        if in_main_thread and signal.getsignal(number) != signal.SIG_IGN
+    }
     try:
         yield
     finally:
-        signal.signal(signal.SIGTERM, previous)
+        for number, handler in previous.items():
+            signal.signal(number, handler)
+
+
+def _unwind(number: int, _: object) -> None:
+    logging.disable()  # Dask logs tracebacks about the work that is cut short.
+    sys.exit(128 + number)

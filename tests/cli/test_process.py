@@ -63,7 +63,10 @@ def test_a_long_stage_writes_lines_to_a_log_as_it_goes(monkeypatch, capsys):
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 def test_an_interrupted_fit_leaves_no_process_and_no_file(store, tmp_path, number):
     command = [*COMMAND, "fit", store, "--out", tmp_path / "model", "--workers", "1"]
+    # A shell's background job ignores SIGINT, and the command would inherit that.
+    handler = signal.signal(signal.SIGINT, signal.default_int_handler)
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
+        signal.signal(signal.SIGINT, handler)
         assert any(line.startswith("labels") for line in process.stderr)
         children = psutil.Process(process.pid).children(recursive=True)
         process.send_signal(number)

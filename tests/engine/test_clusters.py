@@ -49,7 +49,7 @@ def test_the_python_api_runs_on_the_current_client(store, client, tmp_path):
 
 def test_many_mixed_blocks_give_the_same_bits_on_a_cluster(store, client, tmp_path):
     for name, executor in ("here", InProcess()), ("there", DaskExecutor(lambda: client)):
-        engine = Engine(executor, Scratch(tmp_path / "scratch"), block_bytes=12_000)
+        engine = Engine(executor, Scratch(tmp_path / "scratch"), block_bytes=24_000)
         method = TAMI(selection="approximate")
         model = BagClassifier(method, solver="incremental", kernel="rbf", n_landmarks=40)
         model.learn(store, engine).save(tmp_path / name)

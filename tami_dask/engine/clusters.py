@@ -47,6 +47,8 @@ class Resources:
                 "--workers and --memory-limit start a local cluster, while --scheduler uses a "
                 "running one. Give one or the other."
             )
+        if self.scheduler is not None:
+            _check_address(self.scheduler)
         if self.workers is not None:
             check_count("--workers", self.workers)
         least = parse_size("", _SMALLEST_WORKER)
@@ -133,11 +135,26 @@ def _reach_scheduler(address: str) -> "Client":
 
     try:
         return Client(address, set_as_default=False)
-    except ValueError as error:
+    except OSError as error:
+        raise JobError(
+            f"Cannot reach a Dask scheduler at {address}. Check the address, and that it is "
+            f"running. ({error})"
+        ) from error
+
+
+def _check_address(address: str) -> None:
+    """A client that fails on an unusable address hangs for a minute as it is collected."""
+    from distributed import Security
+    from distributed.comm.addressing import get_address_host_port
+
+    try:
+        get_address_host_port(address)
+    except (ValueError, ImportError) as error:
         raise InputError(
             f"--scheduler {address} is no address such as tcp://host:8786: {error}"
         ) from error
-    except OSError as error:
-        raise JobError(
-            f"No Dask scheduler answers at {address}. Check the address, and that it is running."
-        ) from error
+    if address.startswith("tls://") and not Security().get_connection_args("client")["ssl_context"]:
+        raise InputError(
+            f"--scheduler {address} needs certificates. Name them in Dask's configuration, under "
+            "distributed.comm.tls."
+        )

@@ -108,6 +108,8 @@ class DaskExecutor:
                 last_able = time.monotonic()
             elif time.monotonic() - last_able > PATIENCE_SECONDS:
                 raise JobError(_describe_stall(workers))
+        if future.cancelled():
+            raise JobError("The scheduler was lost, or cancelled the job. Run it again.")
         if isinstance(error, KilledWorker):
             raise JobError(
                 "A task killed every worker that ran it, most likely by running out of memory. "

@@ -18,7 +18,7 @@ _SOURCES = zlib.crc32(b"".join(map(Path.read_bytes, sorted(Path(__file__).parent
 def _compile(function: Callable[..., Any], **options: Any) -> Callable[..., Any]:
     function.__qualname__ += f"_{_SOURCES:08x}"
     # Serial and without the GIL: Dask supplies the parallelism.
-    options = {"nogil": True, "error_model": "numpy", **options}
+    options = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True, **options}
     compiled: Callable[..., Any]
     try:
         compiled = numba.njit(cache=True, **options)(function)

@@ -10,6 +10,7 @@ import numpy as np
 
 from tami_dask.bags import Array, Matrix
 from tami_dask.kernels.compiled import blank_row, kernel, unpack, vectorised_kernel
+from tami_dask.kernels.prefetch import prefetch_rows
 from tami_dask.kernels.ties import TOLERANCE
 
 TILE = 256
@@ -28,7 +29,7 @@ def squared_distances(a: Matrix, b: Matrix) -> Array:
 def nearest_centres(rows: Matrix, centres: Matrix) -> Array:
     """The index of each row's nearest centre; the first of those that tie."""
     nearest = np.empty(rows.shape[0], dtype=np.int64)
-    _fill_nearest(unpack(rows), unpack(centres), centres.shape[0], blank_row(rows), nearest)
+    fill_nearest(unpack(rows), unpack(centres), centres.shape[0], blank_row(rows), nearest)
     return nearest
 
 
@@ -47,7 +48,7 @@ def _fill_matrix(a: Any, b: Any, blank: Array, out: Array) -> None:
 
 
 @kernel
-def _fill_nearest(rows: Any, centres: Any, n_centres: int, blank: Array, nearest: Array) -> None:
+def fill_nearest(rows: Any, centres: Any, n_centres: int, blank: Array, nearest: Array) -> None:
     tile = np.empty((n_centres, TILE))
     every_centre = (np.int64(0), n_centres)
     for top in range(0, len(nearest), TILE):
@@ -86,6 +87,8 @@ def _fill_dense(a: Array, b: Array, upper: bool, out: Array) -> None:
         i1, i2, i3 = min(i0 + 1, last_a), min(i0 + 2, last_a), min(i0 + 3, last_a)
         for j0 in range(i0 if upper else 0, last_b + 1, 2):
             j1 = min(j0 + 1, last_b)
+            if i0 == 0:  # Reading two rows side by side hides the stream from the CPU.
+                prefetch_rows(b, j0 + 6, 2)
             s00 = s01 = s10 = s11 = s20 = s21 = s30 = s31 = a.dtype.type(0)
             for f in range(a.shape[1]):
                 b0, b1 = b[j0, f], b[j1, f]

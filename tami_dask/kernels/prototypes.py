@@ -78,7 +78,8 @@ def _scores(
                     pair += np.uint64(1)
                 density[i] += row_density
                 affinity[i] += row_affinity
-    density *= affinity
+    for i in range(size):
+        density[i] *= affinity[i]
     return density
 
 

@@ -11,7 +11,8 @@ import numpy as np
 
 from tami_dask.bags import Array, Matrix, csr
 from tami_dask.kernels.compiled import kernel, plain, unpack, vectorised_kernel
-from tami_dask.kernels.distances import nearest_centres
+from tami_dask.kernels.distances import fill_nearest, nearest_centres
+from tami_dask.kernels.prefetch import prefetch_rows
 
 _EPSILON = float(np.finfo(np.float64).eps)
 
@@ -20,12 +21,13 @@ def residual_vectors(instances: Matrix, offsets: Array, centres: Matrix, *, conc
     """One vector per bag: a single sum, or with ``concat`` one sum per centre, side by side."""
     n_bags, (n_centres, n_features) = len(offsets) - 1, centres.shape
     width = n_features * n_centres if concat else n_features
-    nearest = nearest_centres(instances, centres)
-    arguments = unpack(instances), plain(offsets, np.int64), unpack(centres), nearest, concat
+    offsets = plain(offsets, np.int64)
     if isinstance(instances, np.ndarray) or isinstance(centres, np.ndarray):
         vectors = np.empty((n_bags, width), dtype=instances.dtype)
-        _sum_dense(*arguments, vectors)
+        _sum_dense(plain(instances), offsets, unpack(centres), concat, vectors)
         return vectors
+    nearest = nearest_centres(instances, centres)
+    arguments = unpack(instances), offsets, unpack(centres), nearest, concat
     capacity = instances.nnz + n_bags * centres.nnz
     data, indices = np.empty(capacity, instances.dtype), np.empty(capacity, np.int64)
     indptr = np.zeros(n_bags + 1, dtype=np.int64)
@@ -36,21 +38,25 @@ def residual_vectors(instances: Matrix, offsets: Array, centres: Matrix, *, conc
 
 
 @kernel
-def _sum_dense(
-    instances: Array, offsets: Array, centres: Array, nearest: Array, concat: bool, out: Array
-) -> None:
+def _sum_dense(instances: Array, offsets: Array, centres: Array, concat: bool, out: Array) -> None:
     n_features = instances.shape[1]
-    sums, bulk = np.zeros(out.shape[1]), np.zeros(out.shape[1])
+    sums, bulk, no_blank = np.zeros(out.shape[1]), np.zeros(out.shape[1]), np.zeros(0)
+    wide_centres = centres.astype(np.float64)
     for bag in range(len(out)):
-        for row in range(offsets[bag], offsets[bag + 1]):
+        # Bag by bag, so that the instances are still in the cache when they are summed.
+        rows = instances[offsets[bag] : offsets[bag + 1]]
+        nearest = np.empty(len(rows), dtype=np.int64)
+        fill_nearest(rows, centres, len(centres), no_blank, nearest)
+        for row in range(len(rows)):
+            prefetch_rows(rows, len(rows) + row, 1)
             shift = nearest[row] * n_features if concat else 0
-            instance, centre = instances[row], centres[nearest[row]]
+            instance, centre = rows[row], wide_centres[nearest[row]]
             slot_sums, slot_bulk = sums[shift:], bulk[shift:]
             for f in range(n_features):
-                residual = np.float64(instance[f]) - np.float64(centre[f])
+                residual = instance[f] - centre[f]
                 slot_sums[f] += residual
                 slot_bulk[f] += abs(residual)
-        rounding = _EPSILON * (offsets[bag + 1] - offsets[bag] + 1)
+        rounding = _EPSILON * (len(rows) + 1)
         for f in range(len(sums)):
             sums[f] = sums[f] if abs(sums[f]) > rounding * bulk[f] else 0.0
         _normalise(sums, out[bag])

@@ -14,9 +14,10 @@ TOLERANCE = 1e-5
 @kernel
 def first_largest(values: Array) -> int:
     """The first index that ties with the largest of some non-negative values."""
-    floor = values.max() * (1.0 - TOLERANCE)
-    index = 0
-    while values[index] < floor:
+    largest, index = 0.0, 0
+    for value in values:  # `values.max()` takes a second to compile.
+        largest = max(largest, value)
+    while values[index] < largest * (1.0 - TOLERANCE):
         index += 1
     return index
 

@@ -11,6 +11,7 @@ import typer
 from tami_dask.cli.options import Computing, Overwrite, Reading, with_option_groups
 from tami_dask.cli.reporting import print_description, reporting
 from tami_dask.cli.settings import parse_settings
+from tami_dask.workflows.warm_up import kernels_warming_up
 
 if TYPE_CHECKING:
     from tami_dask.cli.display import LogDisplay
@@ -57,7 +58,7 @@ def demo(
     computing: Computing,
 ) -> None:
     """Run the whole job on bags of handwritten digits. Nothing is downloaded."""
-    with reporting() as display:
+    with reporting() as display, kernels_warming_up():
         from tami_dask.store.manifests import local_path
         from tami_dask.workflows import demo as workflow
 

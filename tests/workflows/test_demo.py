@@ -1,9 +1,12 @@
 import re
 import shlex
+import subprocess
+import sys
 
 import numpy as np
 
 from tami_dask import load_model, open_store
+from tami_dask.workflows import warm_up
 from tami_dask.workflows.demo import digit_bags
 
 
@@ -28,3 +31,8 @@ def test_the_demo_reports_what_its_models_score_and_its_next_commands_run(cli, t
     assert len(suggestions) == 3
     for suggestion in suggestions:
         cli(*shlex.split(suggestion))
+
+
+def test_the_warm_up_runs():
+    """The demo would hide its failure, and only be slower."""
+    assert subprocess.run([sys.executable, "-m", warm_up.__name__], check=False).returncode == 0

@@ -26,7 +26,7 @@ class Source:
     name: str
     batches: Callable[[], Iterator[Batch]]
     identity: Callable[[], Any] | None = None
-    """A JSON value that changes with the contents; None if they can be read only once."""
+    """A JSON value that changes with the contents; None if a repeat need not be known."""
 
 
 def source_of_files(locations: Sequence[Location], options: ReadOptions) -> Source:

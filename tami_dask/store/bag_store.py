@@ -38,6 +38,10 @@ class BagStore:
         return cls(path, schema, shards, n_instances, dict(manifest["label_counts"]))
 
     @property
+    def nbytes(self) -> int:
+        return sum(shard.nbytes for shard in self.shards)
+
+    @property
     def digest(self) -> str:
         """Identifies the contents, wherever they lie and whichever files they came from."""
         return json_digest([self.schema.to_json(), [shard.record.digest for shard in self.shards]])

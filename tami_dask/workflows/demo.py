@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from tami_dask.bags import Array
-from tami_dask.engine.corpus import Corpus
+from tami_dask.engine.corpus import Corpus, open_store
 from tami_dask.engine.engine import Engine
 from tami_dask.engine.sampling import generator
 from tami_dask.errors import inform
@@ -16,7 +16,6 @@ from tami_dask.ingestion.sources import source_of_bags
 from tami_dask.methods.tami import TAMI
 from tami_dask.models.classifier import BagClassifier, decide
 from tami_dask.models.saving import load_model
-from tami_dask.store.bag_store import BagStore
 from tami_dask.workflows.runs import Run
 
 N_TRAINING_BAGS, N_TEST_BAGS = 16_000, 4_000
@@ -84,4 +83,4 @@ def _store(bags: DigitBags, name: str, out: Path, engine: Engine, *, overwrite: 
     source = source_of_bags(bags, bags.labels, ids)
     source = replace(source, identity=lambda: [rows.tolist() for rows in bags.members])
     write_source(source, out / f"{name}.zarr", _LAYOUT, engine, overwrite=overwrite)
-    return Corpus.of_store(BagStore.open(out / f"{name}.zarr"))
+    return open_store(out / f"{name}.zarr")

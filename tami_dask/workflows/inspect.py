@@ -30,12 +30,11 @@ def describe(data: Data, run: Run) -> dict[str, Any]:
     return {"kind": kind, **description, **layout}
 
 
-def verify(location: str, run: Run) -> int:
-    """Read everything at ``location``. Returns the number of parts; names each damaged one."""
+def verify(location: str, run: Run) -> None:
+    """Read everything at ``location``. The error names each damaged part."""
     path = local_path(location)
     parts = parts_of(path)
-    is_store = kind_of(path) == "store"
-    nbytes = sum(shard.nbytes for shard in BagStore.open(path).shards) if is_store else 0
+    nbytes = BagStore.open(path).nbytes if kind_of(path) == "store" else 0
     faults = []
     with open_executor(run.resources, nbytes, run.progress) as executor:
         executor.require_shared(path, "Put it where all workers see it.")
@@ -48,7 +47,6 @@ def verify(location: str, run: Run) -> int:
         raise DamagedDataError(
             "\n".join([f"Damage in {len(faults)} of the {len(parts)} parts of {path}:", *faults])
         )
-    return len(parts)
 
 
 def _fault_of(part: Part) -> str | None:
@@ -66,7 +64,7 @@ def _describe_store(store: BagStore) -> dict[str, Any]:
         **store.schema.to_json(),
         "classes": Classes.among(store.label_counts).count(store.label_counts),
         "unlabelled": store.label_counts.get(NO_LABEL, 0),
-        "bytes": sum(shard.nbytes for shard in store.shards),
+        "bytes": store.nbytes,
     }
 
 

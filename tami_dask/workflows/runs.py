@@ -47,7 +47,7 @@ class Run:
 
     @contextmanager
     def engine(self, folder: Path, store: BagStore | None = None) -> Iterator[Engine]:
-        data_bytes = sum(shard.nbytes for shard in store.shards) if store else 0
+        data_bytes = store.nbytes if store else 0
         with open_executor(self.resources, data_bytes, self.progress) as executor:
             if store is not None and not store.path.is_relative_to(folder):
                 executor.require_shared(store.path, "Put the store where all workers see it.")
@@ -64,7 +64,8 @@ class Run:
             if data.options != ReadOptions() or data.layout != Layout():
                 notify(f"{first} is a store: options for reading files do not apply to it.")
             return BagStore.open(first)
-        source = source_of_files(data.locations, data.options)
+        # Nothing is compared with a temporary store, so the files are not read for a digest.
+        source = replace(source_of_files(data.locations, data.options), identity=None)
         engine = Engine(scratch=Scratch(folder), progress=self.progress)
         layout = replace(data.layout, dtype=dtype or data.layout.dtype)
         write_source(source, folder / "data", layout, engine, overwrite=False)

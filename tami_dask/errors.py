@@ -3,7 +3,10 @@
 import difflib
 import logging
 import warnings
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass
 
 
 class InputError(ValueError):
@@ -22,13 +25,46 @@ class Notice(UserWarning):
     """Something was decided or left out on the user's behalf."""
 
 
+@dataclass(frozen=True)
+class SkippedRow:
+    place: str
+    problem: str
+
+
+Message = Notice | SkippedRow | str
+
+_held: ContextVar[list[Message] | None] = ContextVar("held_messages", default=None)
+
+
 def notify(message: str) -> None:
-    warnings.warn(message, Notice, stacklevel=2)
+    tell(Notice(message))
 
 
 def inform(message: str) -> None:
     """Say something that needs no attention, such as which columns were read."""
-    logging.getLogger("tami_dask").info(message)
+    tell(message)
+
+
+def tell(message: Message) -> None:
+    if (held := _held.get()) is not None:
+        held.append(message)
+    elif isinstance(message, Notice):
+        warnings.warn(message, stacklevel=3)
+    elif isinstance(message, SkippedRow):
+        logging.getLogger("tami_dask").warning(f"Skipped {message.place}: {message.problem}")
+    else:
+        logging.getLogger("tami_dask").info(message)
+
+
+@contextmanager
+def held_messages() -> Iterator[list[Message]]:
+    """Collect what would be told, so that a worker can hand it to the user's process."""
+    held: list[Message] = []
+    token = _held.set(held)
+    try:
+        yield held
+    finally:
+        _held.reset(token)
 
 
 def listed(names: Sequence[object], limit: int = 6) -> str:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from tami_dask.bags import Bags
+from tami_dask.bags import Array, Bags
 
 
 @dataclass(frozen=True)
@@ -13,6 +13,8 @@ class ReadOptions:
     label_column: str | None = None
     exclude_columns: Sequence[str] = ()
     keep_last_column: bool | None = None
+    encoding: str | None = None
+    skip_bad_rows: bool = False
 
     def __post_init__(self) -> None:
         if isinstance(self.exclude_columns, str):
@@ -32,6 +34,13 @@ class Batch:
     fragments: bool = False
     """Whether these are runs of rows, so that more rows of a bag may come anywhere later."""
     line_of_row: Callable[[int], str] | None = None
+    lines: Array | None = None
+    """Where each instance stands in the source, counted from 1 in ``unit``s."""
+    unit: str = "line"
+    is_width_open: bool = False
+    """Whether the source lists only non-zero values, so that it may have further columns."""
 
     def place_of_row(self, row: int) -> str:
+        if self.lines is not None:
+            return f"{self.source}, {self.unit} {self.lines[row]}"
         return f"{self.source}, {self.line_of_row(row)}" if self.line_of_row else self.source

@@ -1,0 +1,1 @@
+"""Text to rows of features: split into instances, then hashed or encoded."""

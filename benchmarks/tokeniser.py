@@ -1,0 +1,62 @@
+"""Hashing the 20 Newsgroups posts on one core, against scikit-learn's HashingVectorizer.
+
+Run with: uv run python benchmarks/tokeniser.py DATA_FOLDER
+"""
+
+import sys
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+from sklearn.feature_extraction.text import HashingVectorizer
+
+from tami_dask.text.hashing import hash_counts
+
+WIDTH, N_ROUNDS, TARGET = 2**20, 5, 8
+
+
+def seconds(work: Callable[[], object]) -> float:
+    start = time.perf_counter()
+    work()
+    return time.perf_counter() - start
+
+
+def compare(texts: pa.Array, analyzer: str, ngrams: tuple[int, int]) -> str:
+    strings = texts.to_pylist()
+    vectoriser = HashingVectorizer(
+        n_features=WIDTH, alternate_sign=False, norm=None, analyzer=analyzer, ngram_range=ngrams
+    )
+    contenders = [
+        lambda: vectoriser.transform(strings),
+        lambda: hash_counts(texts, WIDTH, analyzer, ngrams, "float64"),
+    ]
+    expected, counts = (work() for work in contenders)
+    if (counts != expected).nnz:
+        raise SystemExit("The two do not compute the same thing.")
+    times = np.array([list(map(seconds, contenders)) for _ in range(N_ROUNDS)])
+
+    ratios = times[:, 0] / times[:, 1]
+    theirs, ours = texts.nbytes / 1e6 / np.median(times, axis=0)
+    return (
+        f"{analyzer} {ngrams[0]}-{ngrams[1]}, {len(texts):,} posts: equal counts; "
+        f"scikit-learn {theirs:.1f} MB/s, kernel {ours:.0f} MB/s; ratio {np.median(ratios):.1f} "
+        f"(from {ratios.min():.1f} to {ratios.max():.1f} in {N_ROUNDS} rounds)"
+    )
+
+
+def main(folder: Path) -> None:
+    posts = pq.read_table(folder / "text" / "newsgroup_posts.parquet", columns=["text"])
+    texts = posts["text"].cast(pa.large_string()).combine_chunks()
+    print(f"{compare(texts, 'word', (1, 1))}; target {TARGET}")
+    print(compare(texts, "word", (1, 2)))
+    # scikit-learn holds every n-gram of the call at once, which is gigabytes for all the posts.
+    print(compare(texts.take(np.arange(0, len(texts), 8)), "char", (1, 3)))
+
+
+if __name__ == "__main__":
+    if len(sys.argv) != 2:
+        raise SystemExit(__doc__)
+    main(Path(sys.argv[1]))

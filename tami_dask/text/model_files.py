@@ -1,0 +1,130 @@
+"""Find an encoder's files, in a folder or on the Hugging Face Hub, and take their fingerprint."""
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import xxhash
+
+from tami_dask.errors import InputError, listed
+from tami_dask.text.transformer.bert import ARCHITECTURES, is_bert
+
+# Only these and one file of weights are ever fetched or read: no code, and no pickles.
+_SETTINGS = [
+    "config.json",
+    "config_sentence_transformers.json",
+    "modules.json",
+    "sentence_*_config.json",
+    "1_Pooling/config.json",
+    "2_Normalize/config.json",
+    "tokenizer.json",
+    "tokenizer_config.json",
+]
+
+
+@dataclass(frozen=True)
+class ModelFiles:
+    name: str
+    folder: Path
+
+    def read(self, pattern: str) -> Any:
+        """The JSON in the first file that matches, or an empty dict."""
+        for path in sorted(self.folder.glob(pattern)):
+            try:
+                return json.loads(path.read_bytes())
+            except (OSError, ValueError) as error:
+                raise InputError(f"Cannot read {path}: {error}. Get the encoder again.") from error
+        return {}
+
+    def usable_weights(self) -> list[str]:
+        """Best first. An ONNX file beside safetensors may be older than they are."""
+        config = self.read("config.json")
+        native = ["model.safetensors"] if isinstance(config, dict) and is_bert(config) else []
+        return [*native, "onnx/model.onnx", "model.onnx"]
+
+    def weights(self) -> Path | None:
+        paths = (self.folder / name for name in self.usable_weights())
+        return next(filter(Path.is_file, paths), None)
+
+    def fingerprint(self) -> str:
+        paths = [path for pattern in _SETTINGS for path in sorted(self.folder.glob(pattern))]
+        digest = xxhash.xxh3_128()
+        for path in filter(None, [*paths, self.weights()]):
+            digest.update(f"{path.relative_to(self.folder).as_posix()}\0".encode())
+            with path.open("rb") as file:
+                while block := file.read(2**20):
+                    digest.update(block)
+        return digest.hexdigest()
+
+
+def find_model(name: str, fingerprint: str | None = None) -> tuple[ModelFiles, str]:
+    """The files and their fingerprint. A cached revision with ``fingerprint`` needs no network."""
+    try:
+        files = _in_folder(name)
+        if files is None:
+            # As in sentence-transformers, a bare name is one of that project's own models.
+            name = name if "/" in name else f"sentence-transformers/{name}"
+            for cached in _cached_revisions(name) if fingerprint else []:
+                if cached.fingerprint() == fingerprint:
+                    return cached, fingerprint
+            files = _download(name)
+        _check_complete(files)
+        return files, files.fingerprint()
+    except (OSError, RuntimeError) as error:  # The latter is for the home of an unknown ~user.
+        raise InputError(f"Cannot read the encoder {name!r}: {error}.") from error
+
+
+def _in_folder(name: str) -> ModelFiles | None:
+    path = Path(name).expanduser()
+    if name and path.is_dir():
+        return ModelFiles(str(path.resolve()), path.resolve())
+    if path.exists() or path.is_absolute() or name.startswith(".") or name.count("/") > 1:
+        raise InputError(
+            f"The encoder {name!r} is not a folder. Give a model's folder that every worker can "
+            "see, or its name on the Hugging Face Hub."
+        )
+    return None
+
+
+def _cached_revisions(name: str) -> list[ModelFiles]:
+    from huggingface_hub.constants import HF_HUB_CACHE
+
+    snapshots = Path(HF_HUB_CACHE).expanduser() / f"models--{name.replace('/', '--')}" / "snapshots"
+    return [ModelFiles(name, folder) for folder in sorted(snapshots.glob("*"))]
+
+
+def _download(name: str) -> ModelFiles:
+    from huggingface_hub import snapshot_download
+    from huggingface_hub.utils.tqdm import disable_progress_bars
+
+    try:
+        with disable_progress_bars():
+            folder = Path(snapshot_download(name, allow_patterns=_SETTINGS))
+            files = ModelFiles(name, folder)
+            for weights in files.usable_weights():
+                snapshot_download(name, revision=folder.name, allow_patterns=[*_SETTINGS, weights])
+                if (folder / weights).is_file():
+                    break
+    except Exception as error:  # The errors of the hub and of its HTTP client share no base.
+        cause = str(error).strip().partition("\n")[0].rstrip(".")
+        raise InputError(
+            f"The encoder {name!r} is not a folder, and fetching it from the Hugging Face Hub "
+            f"failed: {cause}. Check the name and the connection, or set HF_TOKEN if it is private."
+        ) from error
+    return files
+
+
+def _check_complete(files: ModelFiles) -> None:
+    for required in "config.json", "tokenizer.json":
+        if not (files.folder / required).is_file():
+            raise InputError(
+                f"The encoder {files.name!r} has no {required}. Give a folder written by "
+                "SentenceTransformer(...).save(folder)."
+            )
+    if files.weights() is None:
+        raise InputError(
+            f"The encoder {files.name!r} has no weights that can be run. It needs onnx/model.onnx, "
+            f"or model.safetensors for the standard forms of {listed(list(ARCHITECTURES))}. "
+            "Export it with SentenceTransformer(..., backend='onnx').save(folder)."
+        )

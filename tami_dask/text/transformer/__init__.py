@@ -1,0 +1,1 @@
+"""Token ids to token vectors, in ONNX Runtime. It is imported only when a session starts."""

@@ -1,90 +1,62 @@
-"""MATLAB files that hold a cell array with a row per bag: its instances, then its label."""
+"""MATLAB files: which of the field's layouts a file is in."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
-from tami_dask.bags import Array, as_dense
-from tami_dask.classes import spell
 from tami_dask.errors import InputError, listed, notify
-from tami_dask.readers.arrays import read_arrays
 from tami_dask.readers.batches import Batch, ReadOptions
+from tami_dask.readers.matlab_cells import is_bag_table, read_cells
+from tami_dask.readers.matlab_features import read_features
+from tami_dask.readers.matlab_prtools import is_prtools_dataset, read_prtools
+from tami_dask.readers.matlab_values import ClassObject
+from tami_dask.readers.matlab_variables import load_variables
 
 
 def read_matlab(path: Path, options: ReadOptions) -> Iterator[Batch]:
-    if options.bag_column or options.label_column or options.exclude_columns:
-        notify(f"{path} has no named columns: options that name one do not apply to it.")
-    cells = _cell_array(path)
-    labels = [_label(path, index, cell) for index, cell in enumerate(cells[:, 1])]
-    batches = list(read_arrays(cells[:, 0], str(path), labels=labels))
-    keep = options.keep_last_column
-    if keep is None:
-        last_column = [as_dense(batch.bags.instances[:, -1:]) for batch in batches]
-        keep = _judge_last_column(path, np.concatenate(last_column), labels)
-    if not keep and batches[0].bags.instances.shape[1] == 1:
+    variables = load_variables(path)
+    name = _variable_with_bags(path, variables)
+    if is_bag_table(variables[name]):
+        yield from read_cells(path, variables[name], options)
+    elif is_prtools_dataset(variables[name]):
+        yield from read_prtools(path, name, variables[name])
+    else:
+        yield from read_features(path, variables)
+
+
+def _variable_with_bags(path: Path, variables: dict[str, Any]) -> str:
+    fitting = [
+        name
+        for name, value in variables.items()
+        if is_bag_table(value)
+        or is_prtools_dataset(value)
+        or (name == "features" and "bag_ids" in variables)
+    ]
+    if not fitting:
+        raise _no_layout(path, variables)
+    if len(fitting) == 1:
+        return fitting[0]
+    chosen = next((name for name in ("data", "features") if name in fitting), None)
+    if chosen is None:
         raise InputError(
-            f"{path} has no features besides its last column. Use it with --keep-last-column."
+            f"{path} holds several data sets: {listed(fitting)}. Save each in a file of its own."
         )
-    for batch in batches:
-        instances = batch.bags.instances if keep else batch.bags.instances[:, :-1]
-        yield replace(batch, bags=replace(batch.bags, instances=instances))
+    fitting.remove(chosen)
+    notify(f"{path}: read {chosen!r} and left out {listed(fitting)}, which may hold bags too.")
+    return chosen
 
 
-def _cell_array(path: Path) -> Array:
-    from scipy.io import loadmat
-
-    try:
-        contents = loadmat(path, appendmat=False)
-    except NotImplementedError as error:
-        raise InputError(f"{path} is a MATLAB v7.3 file. Save it with save(..., '-v7').") from error
-    except Exception as error:  # SciPy's parser fails in many ways on a damaged file.
-        raise InputError(f"{path} cannot be read as a MATLAB file: {error}") from error
-    variables = {name: value for name, value in contents.items() if not name.startswith("__")}
-    fitting = {name: value for name, value in variables.items() if _is_bag_table(value)}
-    if "data" not in fitting and len(fitting) != 1:
-        raise InputError(
-            f"{path} holds {listed(list(variables)) or 'nothing'}, but not a cell array 'data' "
-            "with a row per bag: its instances, then its label. Save it in that layout, or as a "
-            "CSV table with an instance a row."
-        )
-    cells: Array = fitting["data"] if "data" in fitting else fitting.popitem()[1]
-    return cells
-
-
-def _is_bag_table(value: Any) -> bool:
-    is_cell_array = isinstance(value, np.ndarray) and value.dtype == object
-    return is_cell_array and value.ndim == 2 and value.shape[1] == 2 and len(value) > 0
-
-
-def _label(path: Path, index: int, cell: Any) -> str:
-    values = np.ravel(cell)
-    if len(values) > 1 or values.dtype.kind not in "fiubU":
-        raise InputError(
-            f"{path}: the second cell of bag {index} is not one label. Put a number or text there."
-        )
-    return spell(values[0] if len(values) else None)
-
-
-def _judge_last_column(path: Path, column: Array, bag_labels: list[str]) -> bool:
-    """Whether the last column is a feature. In the published sets it gives the answer away."""
-    values = np.unique(column[np.isfinite(column)])
-    label_like = {"-1", "0", "1", *bag_labels}
-    if all(spell(value) in label_like for value in values):
-        notify(
-            f"{path}: dropped the last column, which holds instance labels. "
-            "If it is a feature, pass --keep-last-column."
-        )
-        return False
-    if np.all(values == np.round(values)):
-        raise InputError(
-            f"{path}: the last column holds whole numbers, which may be instance labels or a "
-            "feature. Say which, with --drop-last-column or --keep-last-column."
-        )
-    notify(
-        f"{path}: kept the last column, whose fractions are no instance labels. "
-        "To leave it out, pass --drop-last-column."
+def _no_layout(path: Path, variables: dict[str, Any]) -> InputError:
+    for name, value in variables.items():
+        if isinstance(value, ClassObject):
+            return InputError(
+                f"{path}: {name!r} is an object of the MATLAB class {value.class_name!r}, which "
+                f"only MATLAB can decode. Load it there, copy its properties (struct({name}) "
+                "shows them) into a matrix with an instance a row and two vectors with a value per "
+                "instance, then save('bags.mat', 'features', 'bag_ids', 'labels')."
+            )
+    return InputError(
+        f"{path} holds {listed(list(variables)) or 'nothing'}, but not a cell array with a row per "
+        "bag (its instances, then its label), nor 'features' with 'bag_ids', nor a PRTools "
+        "dataset. Save it in one of these layouts, or as a CSV table with an instance a row."
     )
-    return True

@@ -1,0 +1,64 @@
+"""MATLAB files that hold ``features`` with an instance a row, ``bag_ids`` and ``labels``."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from tami_dask.bags import Array, Matrix
+from tami_dask.classes import NO_LABEL, Classes
+from tami_dask.errors import InputError, listed, notify
+from tami_dask.readers.batches import Batch
+from tami_dask.readers.instance_labels import InstanceLabels
+from tami_dask.readers.matlab_values import instances_in, texts_in
+from tami_dask.readers.whole_bags import whole_bags
+
+
+def read_features(path: Path, variables: dict[str, Any]) -> Iterator[Batch]:
+    instances = instances_in(variables["features"], f"{path}: 'features'")
+    ids = bag_ids_in(variables["bag_ids"], f"{path}: 'bag_ids'", instances)
+    if "labels" in variables:
+        label_of = _bag_labels(path, ids, variables)
+    else:
+        label_of = dict.fromkeys(ids, NO_LABEL)
+        if others := [name for name in variables if name not in ("features", "bag_ids")]:
+            notify(
+                f"{path} has no variable 'labels', so its bags are unlabelled. If they are in "
+                f"{listed(others)}, rename that."
+            )
+    yield from whole_bags(str(path), instances, ids, label_of, np.arange(1, len(ids) + 1), "row")
+
+
+def bag_ids_in(value: Any, name: str, instances: Matrix) -> Array:
+    ids = texts_in(value, name)
+    n_rows, n_columns = instances.shape
+    if len(ids) != n_rows:
+        fix = "Transpose them." if len(ids) == n_columns else "Give one id for each row."
+        raise InputError(
+            f"{name} has {len(ids):,} values, but the features have {n_rows:,} rows of "
+            f"{n_columns:,}, and a row is an instance. {fix}"
+        )
+    if len(missing := np.flatnonzero(ids == "")):
+        raise InputError(f"{name} is NaN or empty for row {missing[0] + 1}. Name that row's bag.")
+    return ids
+
+
+def _bag_labels(path: Path, ids: Array, variables: dict[str, Any]) -> dict[str, str]:
+    labels = texts_in(variables["labels"], f"{path}: 'labels'")
+    if len(labels) == len(ids):
+        return InstanceLabels.of_rows(str(path), ids, labels).by_bag()
+    bags = tuple(dict.fromkeys(ids))
+    if len(labels) != len(bags):
+        raise InputError(
+            f"{path}: 'labels' has {len(labels):,} values, for {len(ids):,} instances in "
+            f"{len(bags):,} bags. Give one label for each instance."
+        )
+    # MATLAB's unique sorts text by code point, even if it spells numbers.
+    are_numbers = variables["bag_ids"].dtype.kind not in "UO"
+    if bags != (Classes.among(bags).names if are_numbers else tuple(sorted(bags))):
+        raise InputError(
+            f"{path}: 'labels' has a value per bag, but the bags do not come in the order of their "
+            "ids, so the labels could follow either order. Give one label for each instance."
+        )
+    return dict(zip(bags, labels, strict=True))

@@ -14,6 +14,8 @@ Matrix: TypeAlias = Array | sparse.csr_array
 BLOCK_BYTES = 32 * 2**20
 """The size that shards, and the blocks computed from them, are cut to."""
 _MOST_BAGS_PER_BLOCK = 2**17  # The id and label of a tiny bag outweigh its instances.
+MOST_INSTANCES_PER_BAG = 1_000_000
+LARGEST_BAG_BYTES = 8 * 2**30
 
 
 @dataclass(frozen=True, eq=False)

@@ -6,10 +6,13 @@ from pathlib import Path
 
 from tami_dask.checks import check_choice
 from tami_dask.errors import InputError
+from tami_dask.readers.arff import read_arff
+from tami_dask.readers.bag_files import read_hdf5, read_npy
 from tami_dask.readers.batches import Batch, ReadOptions
 from tami_dask.readers.delimited import read_delimited
 from tami_dask.readers.matlab import read_matlab
 from tami_dask.readers.parquet import read_parquet
+from tami_dask.readers.svm import read_svm
 from tami_dask.store.manifests import hint_of_interruption
 
 
@@ -24,6 +27,10 @@ FORMATS = {
     "csv": Format(read_delimited, tuple(a + b for a in (".csv", ".tsv") for b in _PACKED)),
     "parquet": Format(read_parquet, (".parquet", ".pq")),
     "mat": Format(read_matlab, (".mat",)),
+    "arff": Format(read_arff, tuple(".arff" + packed for packed in _PACKED)),
+    "svm": Format(read_svm, tuple(".svm" + packed for packed in _PACKED)),
+    "h5": Format(read_hdf5, (".h5", ".hdf5")),
+    "npy": Format(read_npy, (".npy",)),
 }
 
 

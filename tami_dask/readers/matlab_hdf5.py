@@ -70,10 +70,11 @@ def _cells(file: Any, references: Array) -> Array:
 def _sparse(group: Any) -> sparse.csc_array:
     column_starts = np.ravel(group["jc"]).astype(np.int64)
     shape = np.asarray(group.attrs["MATLAB_sparse"]).item(), len(column_starts) - 1
-    if column_starts[-1] == 0:  # A matrix of zeros has neither 'data' nor 'ir'.
+    n_entries = column_starts[-1]  # The datasets may have spare room after them.
+    if n_entries == 0:  # A matrix of zeros has neither 'data' nor 'ir'.
         return sparse.csc_array(shape)
     values, rows = _numbers(np.ravel(group["data"])), np.ravel(group["ir"]).astype(np.int64)
-    return sparse.csc_array((values, rows, column_starts), shape=shape)
+    return sparse.csc_array((values[:n_entries], rows[:n_entries], column_starts), shape=shape)
 
 
 def _struct(file: Any, group: Any) -> Array:

@@ -39,7 +39,8 @@ def _write(parent, name, value):
         node.attrs["MATLAB_sparse"] = np.uint64(matrix.shape[0])
         node["jc"] = matrix.indptr.astype(np.uint64)
         if matrix.nnz:
-            node["ir"], node["data"] = matrix.indices.astype(np.uint64), matrix.data
+            node["ir"] = np.append(matrix.indices, 0).astype(np.uint64)  # With spare room.
+            node["data"] = matrix.data
     else:
         array, class_name = _stored(parent.file["#refs#"], np.asarray(value))
         node = parent.create_dataset(name, data=array.T if array.size else np.uint64(array.shape))

@@ -58,6 +58,7 @@ def test_bags_of_two_files_are_never_joined(tmp_path):
         ("1:b:1 1:x", "'1:x' is not index:value"),
         ("1:b:1 1:1_0", "'1:1_0' is not"),
         ("1:b:1 1:2:3 4", "'1:2:3' is not"),
+        ("1:b:1 1:2\x1c3\x1c4", "is not index:value"),
         ("1:b:1 1.5:2", "'1.5:2' is not"),
         ("1:b:1 -1:2", "'-1:2' is not"),
         ("1:b:1 1:1 2:", "'2:' is not"),

@@ -6,18 +6,20 @@ from typing import Any
 
 import numpy as np
 
-from tami_dask.bags import Array, Matrix
+from tami_dask.bags import Array
 from tami_dask.classes import NO_LABEL, Classes
 from tami_dask.errors import InputError, listed, notify
+from tami_dask.readers.arrays import as_matrix
 from tami_dask.readers.batches import Batch
 from tami_dask.readers.instance_labels import InstanceLabels
-from tami_dask.readers.matlab_values import instances_in, texts_in
+from tami_dask.readers.matlab_values import shape_of_instances, texts_in
 from tami_dask.readers.whole_bags import whole_bags
 
 
 def read_features(path: Path, variables: dict[str, Any]) -> Iterator[Batch]:
-    instances = instances_in(variables["features"], f"{path}: 'features'")
-    ids = bag_ids_in(variables["bag_ids"], f"{path}: 'bag_ids'", instances)
+    shape = shape_of_instances(variables["features"], f"{path}: 'features'")
+    ids = bag_ids_in(variables["bag_ids"], f"{path}: 'bag_ids'", shape)
+    instances = as_matrix(variables["features"], f"{path}: 'features'")
     if "labels" in variables:
         label_of = _bag_labels(path, ids, variables)
     else:
@@ -30,9 +32,10 @@ def read_features(path: Path, variables: dict[str, Any]) -> Iterator[Batch]:
     yield from whole_bags(str(path), instances, ids, label_of, np.arange(1, len(ids) + 1), "row")
 
 
-def bag_ids_in(value: Any, name: str, instances: Matrix) -> Array:
+def bag_ids_in(value: Any, name: str, shape: tuple[int, int]) -> Array:
+    """Call it before the features are converted: a damaged sparse shape would exhaust memory."""
     ids = texts_in(value, name)
-    n_rows, n_columns = instances.shape
+    n_rows, n_columns = shape
     if len(ids) != n_rows:
         fix = "Transpose them." if len(ids) == n_columns else "Give one id for each row."
         raise InputError(

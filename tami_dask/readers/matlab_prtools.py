@@ -10,10 +10,11 @@ import numpy as np
 from tami_dask.bags import Array
 from tami_dask.classes import NO_LABEL
 from tami_dask.errors import InputError
+from tami_dask.readers.arrays import as_matrix
 from tami_dask.readers.batches import Batch
 from tami_dask.readers.instance_labels import InstanceLabels
 from tami_dask.readers.matlab_features import bag_ids_in
-from tami_dask.readers.matlab_values import field, instances_in, texts_in
+from tami_dask.readers.matlab_values import field, shape_of_instances, texts_in
 from tami_dask.readers.whole_bags import whole_bags
 
 
@@ -23,14 +24,15 @@ def is_prtools_dataset(value: Any) -> bool:
 
 def read_prtools(path: Path, variable: str, dataset: Any) -> Iterator[Batch]:
     name = f"{path}: {variable}"
-    instances = instances_in(field(dataset, "data"), f"{name}.data")
+    shape = shape_of_instances(field(dataset, "data"), f"{name}.data")
     milbag = field(dataset, "ident", "milbag")
     if milbag is None:
         raise InputError(
             f"{name} is a PRTools dataset without bags: it has no ident.milbag. Add the bag ids "
             f"with setident({variable}, bag_ids, 'milbag')."
         )
-    ids = bag_ids_in(milbag, f"{name}.ident.milbag", instances)
+    ids = bag_ids_in(milbag, f"{name}.ident.milbag", shape)
+    instances = as_matrix(field(dataset, "data"), f"{name}.data")
     labels = InstanceLabels.of_rows(str(path), ids, _instance_labels(name, dataset, len(ids)))
     rule = _setting(dataset, name, "user", "mil", "combinerule") or "presence"
     label_of = labels.by_bag(rule)

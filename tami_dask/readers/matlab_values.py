@@ -6,10 +6,9 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from tami_dask.bags import Array, Matrix, as_dense, is_matrix
+from tami_dask.bags import Array, as_dense, is_matrix
 from tami_dask.classes import NO_LABEL, spell, spell_all
 from tami_dask.errors import InputError
-from tami_dask.readers.arrays import as_matrix
 
 
 @dataclass(frozen=True)
@@ -29,13 +28,13 @@ def field(struct: Any, *names: str) -> Any:
     return struct
 
 
-def instances_in(value: Any, name: str) -> Matrix:
+def shape_of_instances(value: Any, name: str) -> tuple[int, int]:
     _refuse_class_object(value, name, "table2array or double")
     if not is_matrix(value) or value.ndim != 2 or value.dtype.kind not in "fiub":
         raise InputError(f"{name} is not a matrix of real numbers. Save it as one.")
     if 0 in value.shape:
         raise InputError(f"{name} is empty. It needs an instance a row.")
-    return as_matrix(value, name)
+    return value.shape[0], value.shape[1]
 
 
 def texts_in(value: Any, name: str) -> Array:

@@ -2,9 +2,10 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, TypeAlias
+from typing import Any, Protocol, TypeAlias, TypeVar
 
 import numpy as np
+import pyarrow as pa
 from numpy.typing import NDArray
 from scipy import sparse
 
@@ -13,9 +14,19 @@ Matrix: TypeAlias = Array | sparse.csr_array
 
 BLOCK_BYTES = 32 * 2**20
 """The size that shards, and the blocks computed from them, are cut to."""
+BYTES_PER_BAG = 16
 _MOST_BAGS_PER_BLOCK = 2**17  # The id and label of a tiny bag outweigh its instances.
+MOST_FEATURES = 2**26  # Kernels spread a sparse row over a few dense ones.
 MOST_INSTANCES_PER_BAG = 1_000_000
 LARGEST_BAG_BYTES = 8 * 2**30
+
+
+class _HasBytes(Protocol):
+    @property
+    def nbytes(self) -> int: ...
+
+
+Sized = TypeVar("Sized", bound=_HasBytes)
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,12 +35,18 @@ class Bags:
 
     ``columns`` hold one value per bag, such as ``ids`` and ``labels``. Prototypes and bag
     vectors travel as bags of one instance, so whatever stores, samples or sorts bags serves
-    them too.
+    them too. ``texts`` is None, or an Arrow array with each instance's text.
     """
 
     instances: Matrix
     offsets: Array
     columns: Mapping[str, Array] = field(default_factory=dict)
+    texts: Any = None
+
+    @classmethod
+    def of_texts(cls, texts: pa.Array, offsets: Array, columns: Mapping[str, Array]) -> "Bags":
+        """Raw text: instances that have no features yet."""
+        return cls(np.empty((len(texts), 0), dtype=np.float32), offsets, columns, texts)
 
     @classmethod
     def of_rows(cls, rows: Matrix, **columns: Array) -> "Bags":
@@ -40,6 +57,7 @@ class Bags:
     def join(cls, blocks: Sequence["Bags"]) -> "Bags":
         if len(blocks) == 1:
             return blocks[0]
+        texts = [block.texts for block in blocks]
         return cls(
             stack([block.instances for block in blocks]),
             offsets_of(np.concatenate([block.sizes for block in blocks])),
@@ -47,6 +65,7 @@ class Bags:
                 name: np.concatenate([block.columns[name] for block in blocks])
                 for name in blocks[0].columns
             },
+            None if any(part is None for part in texts) else pa.concat_arrays(texts),
         )
 
     def __len__(self) -> int:
@@ -58,13 +77,25 @@ class Bags:
         return np.diff(self.offsets)
 
     @property
-    def bag_bytes(self) -> Array:
-        """Each bag's size in memory. It does not depend on the block that holds the bag."""
-        rows, overhead = self.instances, 16
+    def is_raw_text(self) -> bool:
+        return self.texts is not None and self.instances.shape[1] == 0
+
+    @property
+    def instance_bytes(self) -> Array:
+        """What each bag's instances take in memory, whichever block or blocks hold them."""
+        rows = self.instances
         if isinstance(rows, np.ndarray):
-            return self.sizes * (rows.shape[1] * rows.itemsize) + overhead
-        entries = np.diff(rows.indptr[self.offsets]).astype(np.int64)
-        return entries * (rows.dtype.itemsize + 4) + self.sizes * 8 + overhead
+            nbytes = self.sizes * (rows.shape[1] * rows.itemsize)
+        else:
+            entries = np.diff(rows.indptr[self.offsets]).astype(np.int64)
+            nbytes = entries * (rows.dtype.itemsize + 4) + self.sizes * 8
+        if self.texts is not None:
+            nbytes += np.diff(text_buffers(self.texts)[1][self.offsets]) + self.sizes * 8
+        return nbytes
+
+    @property
+    def bag_bytes(self) -> Array:
+        return self.instance_bytes + BYTES_PER_BAG
 
     @property
     def nbytes(self) -> int:
@@ -79,6 +110,7 @@ class Bags:
             self.instances[offsets[0] : offsets[-1]],
             offsets - offsets[0],
             {name: values[start:stop] for name, values in self.columns.items()},
+            None if self.texts is None else self.texts[offsets[0] : offsets[-1]],
         )
 
     def take(self, indices: Array) -> "Bags":
@@ -86,10 +118,40 @@ class Bags:
         offsets = offsets_of(sizes)
         rows = np.repeat(self.offsets[indices] - offsets[:-1], sizes) + np.arange(offsets[-1])
         columns = {name: values[indices] for name, values in self.columns.items()}
-        return Bags(self.instances[rows], offsets, columns)
+        return self._of_rows(rows, offsets, columns)
+
+    def where(self, is_kept: Array) -> "Bags":
+        """Only some instances, and only the bags that keep any."""
+        offsets = offsets_of(is_kept)[self.offsets]
+        filled = np.flatnonzero(np.diff(offsets))
+        columns = {name: values[filled] for name, values in self.columns.items()}
+        return self._of_rows(np.flatnonzero(is_kept), np.append(0, offsets[filled + 1]), columns)
 
     def with_columns(self, **columns: Array) -> "Bags":
         return replace(self, columns={**self.columns, **columns})
+
+    def only_columns(self, *names: str) -> "Bags":
+        return replace(self, columns={name: self.columns[name] for name in names})
+
+    def _of_rows(self, rows: Array, offsets: Array, columns: Mapping[str, Array]) -> "Bags":
+        texts = None if self.texts is None else self.texts.take(rows)
+        return Bags(self.instances[rows], offsets, columns, texts)
+
+
+def text_buffers(texts: pa.Array) -> tuple[Array, Array]:
+    """The memory of a ``large_string`` array: text ``i`` is ``utf8[offsets[i]:offsets[i + 1]]``."""
+    if len(texts) == 0:  # An empty array need not have buffers.
+        return np.zeros(0, np.uint8), np.zeros(1, np.int64)
+    _, offsets, utf8 = texts.buffers()
+    return (
+        np.frombuffer(utf8 or b"", np.uint8),
+        np.frombuffer(offsets, np.int64, len(texts) + 1, offset=8 * texts.offset),
+    )
+
+
+def texts_of(utf8: Array, offsets: Array) -> pa.Array:
+    buffers = pa.py_buffer(offsets), pa.py_buffer(utf8)
+    return pa.LargeStringArray.from_buffers(len(offsets) - 1, *buffers)
 
 
 def offsets_of(sizes: Array | Sequence[int]) -> Array:
@@ -135,6 +197,15 @@ def matrix_bytes(rows: Matrix) -> int:
     return int(rows.data.nbytes + rows.indices.nbytes + rows.indptr.nbytes)
 
 
+def cut_points(sizes: Array, limit: int) -> list[int]:
+    """The borders, from 0, of runs of at most ``limit`` bytes; a larger item stands alone."""
+    ends, cuts = offsets_of(np.maximum(sizes, limit // _MOST_BAGS_PER_BLOCK)), [0]
+    while cuts[-1] < len(sizes):
+        stop = int(np.searchsorted(ends, ends[cuts[-1]] + limit, side="right")) - 1
+        cuts.append(max(stop, cuts[-1] + 1))
+    return cuts
+
+
 def cut_by_bytes(blocks: Iterable[Bags], limit: int) -> Iterator[Bags]:
     """Regroup bags into blocks of at most ``limit`` bytes; a larger bag stands alone."""
     held: list[Bags] = []
@@ -154,3 +225,18 @@ def cut_by_bytes(blocks: Iterable[Bags], limit: int) -> Iterator[Bags]:
             start = stop
     if held:
         yield Bags.join(held)
+
+
+def bundles(items: Iterable[Sized], limit: int) -> Iterator[list[Sized]]:
+    """Neighbours together, for as long as their ``nbytes`` stay within ``limit``."""
+    bundle: list[Sized] = []
+    room = limit
+    for item in items:
+        nbytes = item.nbytes
+        if bundle and nbytes > room:
+            yield bundle
+            bundle, room = [], limit
+        bundle.append(item)
+        room -= nbytes
+    if bundle:
+        yield bundle

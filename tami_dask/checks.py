@@ -1,7 +1,7 @@
 """Checks of the values and settings that users hand in."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Iterator, Sequence
 from numbers import Integral, Real
 from typing import Any
 
@@ -15,28 +15,33 @@ from tami_dask.schema import Schema
 LARGEST_VALUE = {"float32": float(np.finfo(np.float32).max), "float64": 1e140}
 
 
-def check_values(bags: Bags, schema: Schema, place_of_row: Callable[[int], str] | None) -> None:
-    """Refuse NaN, infinity and values too large for ``schema``, naming the bag and column."""
+def bad_values(bags: Bags, schema: Schema, first_number: int = 0) -> Iterator[tuple[int, str]]:
+    """Each row with NaN, infinity or a value too large for ``schema``, and what is wrong."""
     rows = bags.instances
     values = rows if isinstance(rows, np.ndarray) else rows.data
     limit = LARGEST_VALUE[schema.dtype]
     if values.size == 0 or -limit <= float(values.min()) <= float(values.max()) <= limit:
         return
-    first = int(np.argmin(np.abs(values.astype(np.float64)) <= limit))
+    places = np.flatnonzero(~(np.abs(values.astype(np.float64)) <= limit))
     if isinstance(rows, np.ndarray):
-        row, column = divmod(first, rows.shape[1])
+        bad_rows, columns = np.divmod(places, rows.shape[1])
     else:
-        row, column = int(np.searchsorted(rows.indptr, first, "right")) - 1, rows.indices[first]
-    bag = int(np.searchsorted(bags.offsets, row, "right")) - 1
-    place = f"{place_of_row(row)}: " if place_of_row else ""
-    place += f"bag {bags.columns['ids'][bag]!r}, column {schema.column_name(int(column))}"
-    value = float(values.flat[first])
+        bad_rows, columns = np.searchsorted(rows.indptr, places, "right") - 1, rows.indices[places]
+    for first in np.flatnonzero(np.diff(bad_rows, prepend=-1)):
+        row = int(bad_rows[first])
+        index = int(np.searchsorted(bags.offsets, row, "right")) - 1
+        bag = bags.columns["ids"][index] if "ids" in bags.columns else str(first_number + index)
+        fault = _fault_of(float(values.flat[places[first]]), schema.dtype)
+        yield row, f"bag {bag!r}, column {schema.column_name(int(columns[first]))} is {fault}"
+
+
+def _fault_of(value: float, dtype: str) -> str:
     if math.isnan(value):
-        raise InputError(f"{place} is NaN or missing. Fill it in, or remove the instance.")
+        return "NaN or missing. Fill it in, or remove the instance."
     if math.isinf(value):
-        raise InputError(f"{place} is infinite. Give it a finite value, or remove the instance.")
-    wider = ", or use --dtype float64" if schema.dtype == "float32" else ""
-    raise InputError(f"{place} is {value:g}, too large for {schema.dtype}. Rescale it{wider}.")
+        return "infinite. Give it a finite value, or remove the instance."
+    wider = ", or use --dtype float64" if dtype == "float32" else ""
+    return f"{value:g}, too large for {dtype}. Rescale it{wider}."
 
 
 def check_choice(name: str, value: object, choices: Sequence[object]) -> None:

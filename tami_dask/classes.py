@@ -24,6 +24,10 @@ def as_number(label: str) -> Decimal | None:
     return Decimal(label) if _NUMBER.fullmatch(label) else None
 
 
+def labels_agree(label: str, other: str) -> bool:
+    return label == other or (as_number(label) is not None and as_number(label) == as_number(other))
+
+
 def spell(label: Any) -> str:
     """A label or id as text. Whole floats lose their ``.0``; None and NaN are no label."""
     if isinstance(label, np.ndarray | list):

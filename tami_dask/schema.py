@@ -1,6 +1,6 @@
 """The shape that all instances of a corpus share, and how other data is made to match it."""
 
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -10,22 +10,55 @@ from tami_dask.errors import InputError, listed
 
 
 @dataclass(frozen=True)
+class TextSettings:
+    """How texts became features. Settings are equal if a text gives the same features in both."""
+
+    width: int
+    analyzer: str | None = "word"
+    ngrams: tuple[int, int] | None = (1, 1)
+    encoder: str | None = field(default=None, compare=False)
+    fingerprint: str | None = None
+    """Of the encoder's files, wherever they lie."""
+    split: str | None = field(default=None, compare=False)
+    keeps_text: bool = field(default=True, compare=False)
+
+    def __str__(self) -> str:
+        if self.ngrams is None:
+            return f"--encoder {self.encoder} (files {self.fingerprint!s:.8})"
+        shortest, longest = self.ngrams
+        return f"--{self.analyzer}-ngrams {shortest}-{longest} --hash-width {self.width}"
+
+
+@dataclass(frozen=True)
 class Schema:
     n_features: int
     dtype: str
     sparse: bool
     feature_names: tuple[str, ...] | None = None
+    text: TextSettings | None = None
 
     @classmethod
-    def of(cls, rows: Matrix, feature_names: tuple[str, ...] | None = None) -> "Schema":
-        return cls(
-            int(rows.shape[1]), rows.dtype.name, not isinstance(rows, np.ndarray), feature_names
-        )
+    def of(
+        cls,
+        rows: Matrix,
+        feature_names: tuple[str, ...] | None = None,
+        text: TextSettings | None = None,
+    ) -> "Schema":
+        is_sparse = not isinstance(rows, np.ndarray)
+        return cls(int(rows.shape[1]), rows.dtype.name, is_sparse, feature_names, text)
+
+    @classmethod
+    def of_text(cls, text: TextSettings, dtype: str) -> "Schema":
+        return cls(text.width, dtype, text.encoder is None, None, text)
 
     @classmethod
     def from_json(cls, fields: dict[str, Any]) -> "Schema":
-        names = fields["feature_names"]
-        return cls(fields["features"], fields["dtype"], fields["sparse"], names and tuple(names))
+        names, text = fields["feature_names"], fields.get("text")
+        if text is not None:
+            text = TextSettings(**{**text, "ngrams": text["ngrams"] and tuple(text["ngrams"])})
+        return cls(
+            fields["features"], fields["dtype"], fields["sparse"], names and tuple(names), text
+        )
 
     def to_json(self) -> dict[str, Any]:
         return {
@@ -33,7 +66,17 @@ class Schema:
             "dtype": self.dtype,
             "sparse": self.sparse,
             "feature_names": self.feature_names and list(self.feature_names),
+            "text": self.text and asdict(self.text),
         }
+
+    @property
+    def holds_counts(self) -> bool:
+        """Whether the features are raw counts of tokens, which a method must weight."""
+        return self.text is not None and self.text.encoder is None
+
+    @property
+    def _contents(self) -> str:
+        return f"text made with {self.text}" if self.text else "numbers"
 
     @property
     def itemsize(self) -> int:
@@ -48,6 +91,12 @@ class Schema:
         Features are matched by name when both sides have names, and by position otherwise.
         ``ours`` and ``theirs`` say who the two sides are, for the error message.
         """
+        if self.text != other.text:
+            fix = "Ingest it again with those options" if self.text and other.text else None
+            raise InputError(
+                f"{theirs} holds {other._contents}, but {ours} has {self._contents}. "
+                f"{fix or 'Supply the same kind of data'}."
+            )
         if self.feature_names and other.feature_names:
             if self.feature_names == other.feature_names:
                 return None

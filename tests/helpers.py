@@ -2,6 +2,7 @@
 
 import csv
 import io
+import json
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -65,3 +66,26 @@ class Outcome:
     @property
     def rows(self):
         return list(csv.DictReader(io.StringIO(self.out, newline="")))
+
+
+def texts_by_id(corpus):
+    return {bag: corpus.texts(index) for index, bag in enumerate(corpus.ids)}
+
+
+def write_json_lines(path, rows):
+    path.write_text("".join(json.dumps(row) + "\n" for row in rows))
+    return path
+
+
+def text_bags(n_bags=40, seed=0):
+    """Sorted by label. Bags of class 1 talk about tea, and the others about rain."""
+    random = np.random.default_rng(seed)
+    y = np.sort(np.arange(n_bags) % 2)
+    words = [f"word{index}" for index in range(30)]
+    return [
+        [
+            " ".join([*random.choice(words, random.integers(1, 6)), ["rain", "Tea"][label]])
+            for _ in range(random.integers(1, 6))
+        ]
+        for label in y
+    ], y

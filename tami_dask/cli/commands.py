@@ -25,7 +25,7 @@ app = typer.Typer(
 )
 
 DataArgument = Annotated[
-    str, typer.Argument(metavar="DATA", help="A store, or a file that ingest reads.")
+    str, typer.Argument(metavar="DATA", help="A store, or a file, folder or quoted glob to read.")
 ]
 ModelArgument = Annotated[str, typer.Argument(metavar="MODEL", help="A model that fit has saved.")]
 
@@ -79,11 +79,18 @@ def demo(
 @with_option_groups
 def ingest(
     sources: Annotated[
-        list[str], typer.Argument(metavar="SOURCE...", help="CSV, Parquet or .mat files.")
+        list[str], typer.Argument(metavar="SOURCE...", help="Files, globs, folders or stores.")
     ],
     *,
     out: Annotated[str, typer.Option(metavar="STORE", help="The store to write.")],
     shard_size: Annotated[str, typer.Option(metavar="SIZE", help="Bytes per shard.")] = "32MiB",
+    keep_text: Annotated[
+        bool | None,
+        typer.Option(
+            "--keep-text/--drop-text", help="Whether to store the text too. Default: yes."
+        ),
+    ] = None,
+    append: Annotated[bool, typer.Option("--append", help="Add new bags to the store.")] = False,
     overwrite: Overwrite = False,
     reading: Reading,
     computing: Computing,
@@ -92,8 +99,10 @@ def ingest(
     with reporting() as display:
         from tami_dask.workflows import ingest as workflow
 
-        data = reading.data(sources, shard_size)
-        wrote = workflow.ingest(data, out, computing.run(display), overwrite=overwrite)
+        data = reading.data(sources, shard_size, keep_text)
+        wrote = workflow.ingest(
+            data, out, computing.run(display), overwrite=overwrite, append=append
+        )
         _conclude(display, out, wrote=wrote)
 
 
@@ -168,6 +177,9 @@ def predict(
         str | None,
         typer.Option(metavar="FILE", help="A .csv or .parquet file. Default: standard output."),
     ] = None,
+    raw: Annotated[
+        bool, typer.Option("--raw", help="In a .csv file, leave cells that look like formulas.")
+    ] = False,
     overwrite: Overwrite = False,
     reading: Reading,
     computing: Computing,
@@ -178,7 +190,9 @@ def predict(
         from tami_dask.workflows import predict as workflow
 
         run = computing.run(display)
-        wrote = workflow.predict(model, reading.data([data]), out, run, overwrite=overwrite)
+        wrote = workflow.predict(
+            model, reading.data([data]), out, run, overwrite=overwrite, raw=raw
+        )
         _conclude(display, out, wrote=wrote)
 
 

@@ -21,6 +21,14 @@ def _reading(*flags: str, **details: Any) -> Any:
     return typer.Option(*flags, rich_help_panel="Reading files", show_default=False, **details)
 
 
+def _column(**details: Any) -> Any:
+    return _reading(metavar="COLUMN", **details)
+
+
+def _text(**details: Any) -> Any:
+    return typer.Option(rich_help_panel="Text", show_default=False, **details)
+
+
 def _computing(**details: Any) -> Any:
     return typer.Option(rich_help_panel="Computing", show_default=False, **details)
 
@@ -28,17 +36,46 @@ def _computing(**details: Any) -> Any:
 @dataclass(frozen=True)
 class Reading:
     format: Annotated[
-        str | None, _reading(metavar="NAME", help="csv, parquet or mat, if the name does not say.")
+        str | None,
+        _reading(
+            metavar="NAME",
+            help="csv, jsonl, parquet, arff, c45, mat, svm, h5, npy, lines or documents, if the "
+            "name does not say.",
+        ),
     ] = None
     bag_column: Annotated[
-        str | None, _reading(metavar="NAME", help="The column of bag ids. Default: bag or bag_id.")
+        str | None,
+        _column(help="The column of bag ids, by name or from 1. Default: bag or bag_id."),
     ] = None
     label_column: Annotated[
-        str | None, _reading(metavar="NAME", help="The column of labels. Default: label or class.")
+        str | None, _column(help="The column of labels. Default: label or class.")
     ] = None
+    text_column: Annotated[str | None, _column(help="The column of text. Default: text.")] = None
     exclude_column: Annotated[
-        list[str] | None, _reading(metavar="NAME", help="A column that is no feature. Repeatable.")
+        list[str] | None, _column(help="A column that is no feature. Repeatable.")
     ] = None
+    keep_column: Annotated[
+        list[str] | None, _column(help="A feature that looks like an id or label. Repeatable.")
+    ] = None
+    labels: Annotated[
+        str | None, _reading(metavar="FILE", help="A table of bag ids and their labels.")
+    ] = None
+    header: Annotated[
+        bool | None, _reading("--header/--no-header", help="Whether a CSV file has a header.")
+    ] = None
+    encoding: Annotated[
+        str | None, _reading(metavar="NAME", help="Such as cp1252. Default: UTF-8, or by the BOM.")
+    ] = None
+    decimal_comma: Annotated[
+        bool | None,
+        _reading("--decimal-comma/--decimal-point", help="Default: as the first rows show."),
+    ] = None
+    no_quotes: Annotated[
+        bool, _reading("--no-quotes", help="Quotes in a CSV file are ordinary characters.")
+    ] = False
+    skip_bad_rows: Annotated[
+        bool, _reading("--skip-bad-rows", help="List bad rows and go on, instead of stopping.")
+    ] = False
     keep_last_column: Annotated[
         bool | None,
         _reading(
@@ -47,26 +84,61 @@ class Reading:
         ),
     ] = None
     dtype: Annotated[
-        str,
+        str | None,
         _reading(metavar="NAME", help="float32 (the default) or float64. A model uses its own."),
-    ] = "float32"
+    ] = None
     sparse: Annotated[
         bool | None,
         _reading("--sparse/--dense", help="How to keep the instances. Default: as they come."),
     ] = None
+    split: Annotated[
+        str | None,
+        _text(metavar="UNIT", help="Cut texts into lines, sentences or paragraphs; or none."),
+    ] = None
+    hash_width: Annotated[
+        str | None, _text(metavar="N", help="Columns to hash tokens into. Default: 2^18.")
+    ] = None
+    word_ngrams: Annotated[
+        str | None, _text(metavar="N", help="Up to N words in a row, or M-N. Default: 1.")
+    ] = None
+    char_ngrams: Annotated[
+        str | None, _text(metavar="N", help="Characters instead of words, as for Chinese.")
+    ] = None
+    encoder: Annotated[
+        str | None,
+        _text(metavar="NAME", help="Embed with a sentence-transformers model: hub name or folder."),
+    ] = None
 
-    def data(self, locations: list[str], shard_size: str | None = None) -> "Data":
+    def data(
+        self, locations: list[str], shard_size: str | None = None, keep_text: bool | None = None
+    ) -> "Data":
+        from tami_dask.bags import BLOCK_BYTES
         from tami_dask.checks import parse_size
-        from tami_dask.ingestion.pipeline import Layout
+        from tami_dask.ingestion.layout import Layout
         from tami_dask.readers.batches import ReadOptions
+        from tami_dask.text.options import TextOptions
         from tami_dask.workflows.runs import Data
 
-        excluded = tuple(self.exclude_column or ())
         options = ReadOptions(
-            self.format, self.bag_column, self.label_column, excluded, self.keep_last_column
+            self.format,
+            self.bag_column,
+            self.label_column,
+            self.text_column,
+            self.exclude_column or (),
+            self.keep_column or (),
+            self.keep_last_column,
+            self.header,
+            self.encoding,
+            self.decimal_comma,
+            not self.no_quotes,
+            self.skip_bad_rows,
         )
-        size = {} if shard_size is None else {"shard_bytes": parse_size("--shard-size", shard_size)}
-        return Data(locations, options, Layout(self.dtype, self.sparse, **size))
+        text = TextOptions(
+            self.split, self.hash_width, self.word_ngrams, self.char_ngrams, self.encoder, keep_text
+        )
+        shard_bytes = BLOCK_BYTES if shard_size is None else parse_size("--shard-size", shard_size)
+        layout = Layout(self.dtype, self.sparse, shard_bytes, text)
+        return Data(locations, options, layout, self.labels)
 
 
 @dataclass(frozen=True)

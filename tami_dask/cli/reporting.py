@@ -40,8 +40,9 @@ def reporting(*, results_stream_to_stdout: bool = False) -> Iterator["LogDisplay
 def print_description(description: Mapping[str, Any]) -> None:
     width = max(map(len, description))
     for name, value in description.items():
-        if name == "settings":
-            lines = [f"{key}: {_in_words(item)}" for key, item in value.items()]
+        if name in ("settings", "text") and value:
+            shown = {key: item for key, item in value.items() if name != "text" or item is not None}
+            lines = [f"{key}: {_in_words(item)}" for key, item in shown.items()]
         else:
             lines = [] if value is None else [_in_words(value)]
         for index, line in enumerate(lines):
@@ -61,17 +62,9 @@ def _in_words(value: Any, limit: int = 20) -> str:
 
 
 class _Messages(logging.Handler):
-    """Shows each message once: a file that is read twice says everything twice."""
-
     def __init__(self, display: "LogDisplay") -> None:
         super().__init__()
-        self._display = display
-        self._shown: set[str] = set()
-
-    def show(self, line: str) -> None:
-        if line not in self._shown:
-            self._shown.add(line)
-            self._display.say(line)
+        self.show = display.say
 
     def emit(self, record: logging.LogRecord) -> None:
         self.show(record.getMessage())

@@ -67,7 +67,10 @@ class Resources:
 
 
 @contextmanager
-def open_executor(resources: Resources, data_bytes: int, progress: Progress) -> Iterator[Executor]:
+def open_executor(
+    resources: Resources, data_bytes: int, progress: Progress, folder: Path | None = None
+) -> Iterator[Executor]:
+    """A local cluster shuffles in ``folder``: the temporary one is often small, or in memory."""
     wants_cluster = resources.scheduler is not None or resources.wants_local_cluster
     if not wants_cluster and data_bytes < LARGE_DATA_BYTES:
         yield InProcess()
@@ -79,7 +82,7 @@ def open_executor(resources: Resources, data_bytes: int, progress: Progress) -> 
         def connect() -> "Client":
             with progress.stage("cluster"):
                 if resources.scheduler is None:
-                    client = _start_local_cluster(resources, cleanup)
+                    client = _start_local_cluster(resources, folder, cleanup)
                 else:
                     client = cleanup.enter_context(_reach_scheduler(resources.scheduler))
             inform(f"Dashboard: {client.dashboard_link}")
@@ -107,7 +110,7 @@ def current_executor() -> Executor:
     return DaskExecutor(lambda: client)
 
 
-def _start_local_cluster(resources: Resources, cleanup: ExitStack) -> "Client":
+def _start_local_cluster(resources: Resources, folder: Path | None, cleanup: ExitStack) -> "Client":
     from dask.system import CPU_COUNT
     from distributed import Client, LocalCluster
     from distributed.system import MEMORY_LIMIT
@@ -123,6 +126,7 @@ def _start_local_cluster(resources: Resources, cleanup: ExitStack) -> "Client":
         host="127.0.0.1",
         dashboard_address="127.0.0.1:0",
         worker_dashboard_address="127.0.0.1:0",
+        local_directory=folder and str(folder),
         silence_logs=logging.ERROR,
     )
     cleanup.enter_context(cluster)

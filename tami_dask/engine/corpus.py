@@ -1,7 +1,7 @@
 """A corpus: a sequence of bags, held as shards in memory or in a store."""
 
 import os
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from numbers import Integral
@@ -12,7 +12,8 @@ import numpy as np
 
 from tami_dask.bags import Array, Bags, Matrix, offsets_of
 from tami_dask.classes import NO_CLASS, Classes
-from tami_dask.engine.shards import Adapted, Joined, MemoryShard, Picked, Shard
+from tami_dask.engine.shards import Adapted, Joined, Picked, Shard
+from tami_dask.errors import InputError
 from tami_dask.schema import Schema
 from tami_dask.store.bag_store import BagStore
 from tami_dask.store.manifests import local_path
@@ -33,8 +34,7 @@ class Corpus:
     _last_loaded: dict[int, Bags] = field(default_factory=dict, init=False)
 
     @classmethod
-    def in_memory(cls, blocks: Iterable[Bags], schema: Schema) -> "Corpus":
-        shards = [MemoryShard(bags) for bags in blocks]
+    def in_memory(cls, shards: Sequence[Shard], schema: Schema) -> "Corpus":
         labels = (label for shard in shards for label in shard.column("labels"))
         return cls(shards, schema, Classes.among(labels))
 
@@ -107,13 +107,19 @@ class Corpus:
         if isinstance(key, tuple) and key[1:] == (...,):
             key = key[0]
         if isinstance(key, Integral):
-            if not -len(self) <= int(key) < len(self):
-                raise IndexError(f"There is no bag {key} in a corpus of {len(self):,}.")
-            return self._bag(int(key) % len(self))
+            # A copy, so that keeping a bag does not keep its whole shard.
+            return self._bag(int(key), texts=False).instances.copy()
         positions = np.arange(len(self))[key]
         if positions.ndim != 1:
             raise IndexError("A corpus has one axis: index it by bags only.")
         return self.at(positions)
+
+    def texts(self, index: int) -> list[str]:
+        """The text of each instance of a bag."""
+        texts = self._bag(index, texts=True).texts
+        if texts is None:
+            raise InputError("This corpus has no text, or was ingested without keeping it.")
+        return list(texts.to_pylist())
 
     def at(self, positions: Array) -> "Corpus":
         """A view of the bags at ``positions``, in that order."""
@@ -127,12 +133,22 @@ class Corpus:
             views.append(Picked(Joined(self._pick(ascending)), order))
         return self.with_shards(views)
 
+    def between(self, start: int, stop: int) -> Shard:
+        """A view of consecutive bags, across the shards' borders."""
+        first, last = np.searchsorted(self.starts, [start, stop - 1], side="right") - 1
+        return Joined(
+            [
+                Picked(shard, range(shard.n_bags)[max(start - before, 0) : stop - before])
+                for shard, before in zip(
+                    self.shards[first : last + 1], self.starts[first:], strict=False
+                )
+            ]
+        )
+
     def runs(self, length: int) -> list[Shard]:
-        """Views of ``length`` consecutive bags each, across the shards' borders."""
-        return [
-            Joined(self._pick(np.arange(start, min(start + length, len(self)))))
-            for start in range(0, len(self), length)
-        ]
+        """Views of ``length`` consecutive bags each."""
+        starts = range(0, len(self), length)
+        return [self.between(start, min(start + length, len(self))) for start in starts]
 
     def column(self, name: str) -> Array:
         return Joined(self.shards).column(name) if self.shards else np.empty(0, dtype=object)
@@ -165,14 +181,18 @@ class Corpus:
             for index in np.flatnonzero(np.diff(cuts)).tolist()
         ]
 
-    def _bag(self, position: int) -> Matrix:
+    def _bag(self, position: int, *, texts: bool) -> Bags:
+        if not -len(self) <= position < len(self):
+            raise IndexError(f"There is no bag {position} in a corpus of {len(self):,}.")
+        position %= len(self)
         index = int(np.searchsorted(self.starts, position, side="right")) - 1
         bags = self._last_loaded.get(index)
-        if bags is None:
+        if bags is None or (texts and bags.texts is None):
             self._last_loaded.clear()
-            bags = self._last_loaded[index] = self.shards[index].load()
-        # A copy, so that keeping a bag does not keep its whole shard.
-        return bags.bag(position - int(self.starts[index])).copy()
+            shard = self.shards[index]
+            bags = self._last_loaded[index] = (shard.with_texts() if texts else shard).load()
+        place = position - int(self.starts[index])
+        return bags.between(place, place + 1)
 
 
 def open_store(path: str | os.PathLike[str]) -> Corpus:

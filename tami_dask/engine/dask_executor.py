@@ -16,7 +16,7 @@ from dask.core import flatten
 from dask.utils import format_bytes
 from distributed import Client, Future, KilledWorker, wait
 
-from tami_dask.engine.executors import Item, Result, run_task
+from tami_dask.engine.executors import Item, Result, Shuffle, run_task
 from tami_dask.errors import InputError, JobError
 
 PATIENCE_SECONDS = 120.0
@@ -67,11 +67,23 @@ class DaskExecutor:
             while pending:
                 yield self._result(pending.popleft())
         finally:
-            # After a failure, let tasks that have started finish before their folder goes.
-            if pending and client.status == "running":
-                with suppress(Exception):
-                    wait(list(pending), timeout=_POLL_SECONDS)
-                    client.cancel(list(pending))
+            self._abandon(pending)
+
+    def shuffle(self, shuffle: Shuffle) -> Iterator[Any]:
+        from tami_dask.engine.dask_shuffle import submit_shuffle
+
+        if len(shuffle.items) == 1:  # Nothing needs to move between workers.
+            parcels = next(self.map(shuffle.divide, shuffle.items))
+            parts = ([parcels[part]] if part in parcels else [] for part in range(shuffle.n_parts))
+            yield from self.map(shuffle.finish, parts)
+            return
+        with _large_graphs_allowed():
+            pending = deque(submit_shuffle(self.client, shuffle))
+        try:
+            while pending:
+                yield self._result(pending.popleft())
+        finally:
+            self._abandon(pending)
 
     def get(self, graph: Any, keys: Any, **options: Any) -> Any:
         with _large_graphs_allowed():
@@ -91,6 +103,13 @@ class DaskExecutor:
 
     def require_shared(self, path: Path, remedy: str) -> None:
         self._shared_paths[path] = remedy
+
+    def _abandon(self, pending: deque[Future[Any]]) -> None:
+        """After a failure, let tasks that have started finish before their folder goes."""
+        if pending and self.client.status == "running":
+            with suppress(Exception):
+                wait(list(pending), timeout=_POLL_SECONDS)
+                self.client.cancel(list(pending))
 
     def _result(self, future: Future[Any]) -> Any:
         self._await(future)

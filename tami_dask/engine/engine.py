@@ -1,19 +1,23 @@
 """The operations that methods are written in: map over shards, and keep what comes out."""
 
 import operator
+import pickle
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import partial, reduce
+from pathlib import Path
+from typing import Any
 
 import dask
+import numpy as np
 from dask.utils import format_bytes
 
 from tami_dask.bags import BLOCK_BYTES, Array, Bags
 from tami_dask.engine.clusters import current_executor
 from tami_dask.engine.corpus import Corpus
-from tami_dask.engine.executors import Executor, InProcess, Result
+from tami_dask.engine.executors import Executor, InProcess, Result, Shuffle
 from tami_dask.engine.progress import Progress
 from tami_dask.engine.scratch import Scratch, work_folder
 from tami_dask.engine.shards import Shard
@@ -48,6 +52,22 @@ class Engine:
         """``task`` of one column of each shard. The instances are not read."""
         return self._visit(stage, partial(_read_and_apply, task, name), corpus.shards)
 
+    def run(
+        self,
+        stage: str | None,
+        task: Callable[[Any], Result],
+        batches: Sequence[Any],
+        unit: str = "",
+        size_of: Callable[[Any], int] = len,
+    ) -> Iterator[Result]:
+        """``task`` of each batch of anything. Progress counts what the batches hold."""
+        self.executor.prepare()
+        progress = self.progress if stage else Progress()
+        with progress.stage(stage or "", sum(map(size_of, batches)), unit) as advance:
+            for result, batch in zip(self.executor.map(task, batches), batches, strict=True):
+                advance(size_of(batch))
+                yield result
+
     def add_up(
         self, stage: str | None, task: Callable[[Bags], Array], shards: Sequence[Shard]
     ) -> Array:
@@ -65,6 +85,24 @@ class Engine:
 
     def rewrite(self, stage: str, views: Sequence[Shard]) -> list[Shard]:
         return self.persist(stage, _unchanged, views)
+
+    def regroup(
+        self,
+        stage: str,
+        shards: Sequence[Shard],
+        part_of: Callable[[Bags], Array],
+        n_parts: int,
+        task: Callable[[Bags], Result],
+    ) -> Iterator[Result]:
+        """``task`` of each part that gets any bags. Within a part they keep their order."""
+        divide, finish = partial(_parcels, part_of), partial(_join_and_apply, task)
+        self.executor.prepare()
+        # No part is done until all data has moved, so the rate tells nothing of the time left.
+        with self.progress.stage(stage, unit="parts") as advance:
+            shuffle = Shuffle(shards, divide, n_parts, finish, self.scratch.folder)
+            for results in self.executor.shuffle(shuffle):
+                advance(1)
+                yield from results
 
     def gather(self, stage: str | None, corpus: Corpus, positions: Array) -> Bags:
         """Fetch a few bags, in the order of ``positions``, which must be distinct."""
@@ -90,12 +128,7 @@ class Engine:
     def _visit(
         self, stage: str | None, task: Callable[[Shard], Result], shards: Sequence[Shard]
     ) -> Iterator[Result]:
-        self.executor.prepare()
-        progress = self.progress if stage else Progress()
-        with progress.stage(stage or "", sum(shard.n_bags for shard in shards)) as advance:
-            for result, shard in zip(self.executor.map(task, shards), shards, strict=True):
-                advance(shard.n_bags)
-                yield result
+        return self.run(stage, task, shards, "bags", operator.attrgetter("n_bags"))
 
 
 @contextmanager
@@ -104,10 +137,17 @@ def engine_for(corpus: Corpus) -> Iterator[Engine]:
     if corpus.store_path is None:
         yield Engine()
         return
+    with current_engine(None) as engine:
+        engine.executor.require_shared(corpus.store_path, "Put the store where all workers see it.")
+        yield engine
+
+
+@contextmanager
+def current_engine(default_work_dir: Path | None) -> Iterator[Engine]:
+    """An engine on the user's Dask client if there is one, with a work folder of its own."""
     executor = current_executor()
     work_dir = dask.config.get("tami_dask.work_dir", None)
-    with work_folder(work_dir and local_path(work_dir)) as folder:
-        executor.require_shared(corpus.store_path, "Put the store where all workers see it.")
+    with work_folder(local_path(work_dir) if work_dir else default_work_dir) as folder:
         executor.require_shared(
             folder, "Set Dask's configuration key tami_dask.work_dir to a folder that they share."
         )
@@ -124,6 +164,19 @@ def _read_and_apply(task: Callable[[Array], Result], name: str, shard: Shard) ->
 
 def _apply_and_save(task: Callable[[Bags], Bags], scratch: Scratch, bags: Bags) -> Shard:
     return scratch.save(task(bags))
+
+
+def _parcels(part_of: Callable[[Bags], Array], shard: Shard) -> dict[int, bytes]:
+    bags = shard.load()
+    parts = part_of(bags)
+    order = np.argsort(parts, kind="stable")
+    present, starts = np.unique(parts[order], return_index=True)
+    members = zip(present.tolist(), np.split(order, starts[1:]), strict=True)
+    return {part: pickle.dumps(bags.take(indices), protocol=5) for part, indices in members}
+
+
+def _join_and_apply(task: Callable[[Bags], Result], parcels: list[bytes]) -> list[Result]:
+    return [task(Bags.join(list(map(pickle.loads, parcels))))] if parcels else []
 
 
 def _unchanged(bags: Bags) -> Bags:

@@ -1,6 +1,10 @@
 """What runs tasks, and the simplest thing that can: the calling process."""
 
-from collections.abc import Callable, Iterable, Iterator
+import io
+import tempfile
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import starmap
 from pathlib import Path
 from typing import Any, Protocol, TypeVar
 
@@ -10,12 +14,28 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 
+@dataclass(frozen=True)
+class Shuffle:
+    """Each item is divided into parcels for numbered parts, and each part's are then finished."""
+
+    items: Sequence[Any]
+    divide: Callable[[Any], dict[int, bytes]]
+    n_parts: int
+    finish: Callable[[list[bytes]], Any]
+    """Takes the parcels in the order of their items."""
+    folder: Path | None
+    """Where a single process may leave parcels; without it, they stay in memory."""
+
+
 class Executor(Protocol):
     def prepare(self) -> None:
         """Get ready for tasks, so that no stage's time includes starting a cluster."""
 
     def map(self, task: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
         """Results in the order of ``items``, with only a few held at a time."""
+
+    def shuffle(self, shuffle: Shuffle) -> Iterator[Any]:
+        """The result for each part, in order."""
 
     def get(self, graph: Any, keys: Any, **options: Any) -> Any:
         """Compute a Dask graph: this method is a Dask scheduler."""
@@ -33,6 +53,19 @@ class InProcess:
 
     def map(self, task: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
         return (run_task(task, item) for item in items)
+
+    def shuffle(self, shuffle: Shuffle) -> Iterator[Any]:
+        places: list[list[tuple[int, int]]] = [[] for _ in range(shuffle.n_parts)]
+        with tempfile.TemporaryFile(dir=shuffle.folder) if shuffle.folder else io.BytesIO() as file:
+            for parcels in self.map(shuffle.divide, shuffle.items):
+                for part, parcel in parcels.items():
+                    places[part].append((file.tell(), file.write(parcel)))
+
+            def parcel_at(start: int, length: int) -> bytes:
+                file.seek(start)
+                return bytes(file.read(length))
+
+            yield from self.map(shuffle.finish, (list(starmap(parcel_at, p)) for p in places))
 
     def get(self, graph: Any, keys: Any, **options: Any) -> Any:
         from dask.local import get_sync

@@ -26,6 +26,11 @@ class Scratch:
         # A new name for every attempt: Dask may run a task twice, even at the same time.
         return StoredShard.write(self.folder / secrets.token_hex(8), bags)
 
+    def discard(self, shard: Shard) -> None:
+        """Free the disk that a saved block takes, once no task needs it."""
+        if isinstance(shard, StoredShard):
+            shutil.rmtree(shard.record.path, ignore_errors=True)
+
 
 @contextmanager
 def work_folder(parent: Path | None) -> Iterator[Path]:

@@ -1,12 +1,12 @@
 """Shards: handles that say how to get a block of bags, and that tasks carry in its place."""
 
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Protocol
 
 import numpy as np
 
-from tami_dask.bags import Array, Bags
+from tami_dask.bags import Array, Bags, bundles
 
 
 class Shard(Protocol):
@@ -22,6 +22,9 @@ class Shard(Protocol):
     def column(self, name: str) -> Array:
         """One value per bag, without reading the instances."""
 
+    def with_texts(self) -> "Shard":
+        """The same bags, loaded with the texts that were kept."""
+
 
 class MemoryShard:
     def __init__(self, bags: Bags) -> None:
@@ -34,6 +37,9 @@ class MemoryShard:
 
     def column(self, name: str) -> Array:
         return self._bags.columns[name]
+
+    def with_texts(self) -> Shard:
+        return self
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,6 +65,9 @@ class Picked:
     def column(self, name: str) -> Array:
         return self.source.column(name)[np.asarray(self.indices)]
 
+    def with_texts(self) -> Shard:
+        return replace(self, source=self.source.with_texts())
+
 
 @dataclass(frozen=True, eq=False)
 class Joined:
@@ -79,6 +88,9 @@ class Joined:
 
     def column(self, name: str) -> Array:
         return np.concatenate([source.column(name) for source in self.sources])
+
+    def with_texts(self) -> Shard:
+        return Joined([source.with_texts() for source in self.sources])
 
 
 @dataclass(frozen=True, eq=False)
@@ -105,6 +117,9 @@ class Adapted:
     def column(self, name: str) -> Array:
         return self.source.column(name)
 
+    def with_texts(self) -> Shard:
+        return replace(self, source=self.source.with_texts())
+
 
 def split(shards: Iterable[Shard], max_bags: int) -> list[Shard]:
     """Views of at most ``max_bags`` bags each."""
@@ -117,12 +132,4 @@ def split(shards: Iterable[Shard], max_bags: int) -> list[Shard]:
 
 def coalesce(shards: Iterable[Shard], max_bytes: int) -> list[Shard]:
     """Join neighbours for as long as they stay within ``max_bytes``."""
-    groups: list[list[Shard]] = []
-    room = 0
-    for shard in shards:
-        if not groups or shard.nbytes > room:
-            groups.append([])
-            room = max_bytes
-        groups[-1].append(shard)
-        room -= shard.nbytes
-    return [Joined(group) for group in groups]
+    return [Joined(bundle) for bundle in bundles(shards, max_bytes)]

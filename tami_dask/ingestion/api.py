@@ -1,6 +1,8 @@
 """The Python functions that give a corpus."""
 
+import os
 from collections.abc import Iterable, Sequence
+from dataclasses import fields
 from typing import Any
 
 import numpy as np
@@ -8,38 +10,39 @@ import numpy as np
 from tami_dask.bags import BLOCK_BYTES, Array
 from tami_dask.checks import parse_size
 from tami_dask.engine.corpus import Corpus, open_store
-from tami_dask.engine.engine import Engine
-from tami_dask.engine.scratch import Scratch, work_folder
-from tami_dask.errors import InputError
-from tami_dask.ingestion.pipeline import Layout, load_source, write_source
-from tami_dask.ingestion.sources import (
-    Location,
-    check_is_bags,
-    locations_in,
-    source_of_bags,
-    source_of_files,
-)
+from tami_dask.engine.engine import current_engine
+from tami_dask.errors import InputError, did_you_mean
+from tami_dask.ingestion.destinations import layout_for, load_source, write_source
+from tami_dask.ingestion.layout import Layout
+from tami_dask.ingestion.sources import BagsInMemory, Files, Source, check_is_bags, locations_in
+from tami_dask.readers.arrays import is_text_bag
 from tami_dask.readers.batches import ReadOptions
+from tami_dask.readers.inputs import Location
+from tami_dask.schema import Schema
 from tami_dask.store.manifests import local_path
+from tami_dask.store.publishing import Destination
+from tami_dask.text.options import TextOptions
 
 
 def read_bags(
-    source: Location | Sequence[Location],
+    source: Location | Sequence[Location] | Iterable[Any],
     *,
+    labels: Location | Iterable[Any] | None = None,
     dtype: Any = "float64",
     sparse: bool | None = None,
-    **reader_options: Any,
+    **options: Any,
 ) -> tuple[Corpus, Array | None]:
-    """Read files into memory. Returns the corpus and its labels.
+    """Read files, or bags in memory, into a corpus in memory. Returns it and its labels.
 
-    ``reader_options`` are ``format``, ``bag_column``, ``label_column``, ``exclude_columns`` and
-    ``keep_last_column``, as in docs/inputs.md.
+    The arguments are those of `ingest`.
+
+    >>> corpus, _ = read_bags([["Good tea.", "Bad cake."], ["Tea!"]], word_ngrams=2)
+    >>> corpus[0].shape, corpus[0].nnz, corpus.texts(1)
+    ((2, 262144), 6, ['Tea!'])
     """
-    locations = locations_in(source)
-    if locations is None:
-        raise InputError(f"read_bags takes a path or a list of paths, not {source!r:.60}.")
-    files = source_of_files(locations, ReadOptions(**reader_options))
-    corpus = load_source(files, Layout(np.dtype(dtype).name, sparse))
+    read_options, text = _sorted_out(options)
+    layout = Layout(np.dtype(dtype).name, sparse, text=text)
+    corpus = load_source(_source_of(source, read_options, layout, labels), layout)
     return corpus, corpus.labels
 
 
@@ -47,20 +50,23 @@ def ingest(
     source: Location | Sequence[Location] | Iterable[Any],
     out: Location,
     *,
-    labels: Iterable[Any] | None = None,
+    labels: Location | Iterable[Any] | None = None,
     ids: Iterable[Any] | None = None,
     feature_names: Iterable[str] | None = None,
-    dtype: Any = "float32",
+    dtype: Any = None,
     sparse: bool | None = None,
     shard_size: int | str = BLOCK_BYTES,
     overwrite: bool = False,
-    **reader_options: Any,
+    append: bool = False,
+    **options: Any,
 ) -> Corpus:
-    """Write a store at ``out``, and open it.
+    """Write a store at ``out``, on the current Dask client if there is one, and open it.
 
-    ``source`` is one or more files, a corpus, or an iterable of 2-D arrays. An iterable is read
-    once and need not fit in memory; ``labels``, ``ids`` and ``feature_names`` describe it.
-    ``shard_size`` is in bytes. ``reader_options`` are those of `read_bags`.
+    ``source`` is one or more files, globs or folders; a corpus; or an iterable of bags, each a
+    2-D array or a list of strings. An iterable is read once and need not fit in memory;
+    ``labels``, ``ids`` and ``feature_names`` describe it. For files, ``labels`` may be the path of
+    a table. ``dtype`` is float32 by default, and ``shard_size`` is in bytes. ``options`` are those
+    for reading files and for text, in docs/python.md.
 
     >>> import tempfile
     >>> folder = tempfile.TemporaryDirectory()
@@ -69,32 +75,61 @@ def ingest(
     (2, [[4.0, 5.0]], ['no', 'yes'])
     >>> folder.cleanup()
     """
-    options = ReadOptions(**reader_options)
-    locations = locations_in(source)
-    if locations is None:
-        bags: Any = source
-        opened = source_of_bags(bags, labels, ids, feature_names)
-    elif labels is None and ids is None and feature_names is None:
-        opened = source_of_files(locations, options)
-    else:
-        raise InputError("labels, ids and feature_names describe arrays; files bring their own.")
-    layout = Layout(np.dtype(dtype).name, sparse, parse_size("shard_size", shard_size))
-    path = local_path(out)
-    with work_folder(path.parent) as folder:
-        write_source(opened, path, layout, Engine(scratch=Scratch(folder)), overwrite=overwrite)
-    return open_store(path)
+    read_options, text = _sorted_out(options)
+    dtype = dtype if dtype is None else np.dtype(dtype).name
+    layout = Layout(dtype, sparse, parse_size("shard_size", shard_size), text)
+    destination = Destination(local_path(out), "store", overwrite)
+    layout = layout_for(destination, layout, append=append)
+    opened = _source_of(source, read_options, layout, labels, ids, feature_names)
+    with current_engine(destination.path.parent) as engine:
+        write_source(opened, destination, layout, engine, append=append)
+    return open_store(destination.path)
 
 
-def as_corpus(bags: Any) -> Corpus:
-    """What an estimator was given, as a corpus: float32 if all of it is, otherwise float64."""
+def as_corpus(bags: Any, like: Schema | None = None) -> Corpus:
+    """What an estimator was given, as a corpus. Text is read as the model ``like`` reads it.
+
+    It is float32 if it is text or if all of it is float32, and otherwise float64.
+    """
     if isinstance(bags, Corpus):
         if len(bags) == 0:
             raise InputError("The corpus holds no bags.")
         return bags
     check_is_bags(bags)
     bags = list(bags)
+    if bags and is_text_bag(bags[0]):
+        return load_source(BagsInMemory(bags), Layout(text=TextOptions(keep_text=False), like=like))
     is_narrow = all(getattr(bag, "dtype", None) in (np.float32, np.float16) for bag in bags)
     is_sparse = any(hasattr(bag, "tocsr") for bag in bags)
-    return load_source(
-        source_of_bags(bags), Layout("float32" if is_narrow else "float64", is_sparse)
+    return load_source(BagsInMemory(bags), Layout("float32" if is_narrow else "float64", is_sparse))
+
+
+def _sorted_out(options: dict[str, Any]) -> tuple[ReadOptions, TextOptions]:
+    for_reading, for_text = ([f.name for f in fields(kind)] for kind in (ReadOptions, TextOptions))
+    for name in options.keys() - {*for_reading, *for_text}:
+        raise TypeError(f"There is no option {name!r}.{did_you_mean(name, for_reading + for_text)}")
+    return (
+        ReadOptions(**{name: options[name] for name in for_reading if name in options}),
+        TextOptions(**{name: options[name] for name in for_text if name in options}),
+    )
+
+
+def _source_of(
+    source: Any,
+    options: ReadOptions,
+    layout: Layout,
+    labels: Any,
+    ids: Iterable[Any] | None = None,
+    feature_names: Iterable[str] | None = None,
+) -> Source:
+    locations = locations_in(source)
+    if locations is None:
+        if options != ReadOptions():
+            raise InputError("Options for reading files do not apply to bags in memory.")
+        return BagsInMemory(source, labels, ids, feature_names)
+    if ids is None and feature_names is None and isinstance(labels, str | os.PathLike | None):
+        return Files(locations, options, layout, labels)
+    raise InputError(
+        "ids, feature_names and a list of labels describe bags in memory. Files bring their own, "
+        "or take the path of a table as labels."
     )

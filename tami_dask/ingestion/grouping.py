@@ -1,123 +1,93 @@
-"""Runs of rows joined into whole bags, in order of first appearance."""
+"""Runs to shards of whole bags, in order of first appearance.
 
-from collections.abc import Iterable, Iterator
-from dataclasses import replace
+Both ways cut the shards by the bags' sizes alone, so the same bags give the same store however
+their rows were spread over files and pieces.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from itertools import pairwise
 
 import numpy as np
 
-from tami_dask.bags import Bags, cut_by_bytes
-from tami_dask.classes import as_number
+from tami_dask.bags import BYTES_PER_BAG, Array, Bags, cut_points
 from tami_dask.engine.corpus import Corpus
 from tami_dask.engine.engine import Engine
-from tami_dask.engine.sorting import sort_by_key
-from tami_dask.errors import InputError, inform
-from tami_dask.readers.batches import Batch
-from tami_dask.schema import Schema
+from tami_dask.engine.executors import Result
+from tami_dask.engine.scratch import Scratch
+from tami_dask.engine.shards import Shard
+from tami_dask.errors import inform
+from tami_dask.ingestion.ids import digests_of, shortened
+from tami_dask.ingestion.runs import check_sizes, gathered, merged
+from tami_dask.schema import TextSettings
+from tami_dask.text.features import final_bytes
 
 
-class ScatteredRowsError(Exception):
-    """A bag's rows lie apart, so the source must be read again and regrouped."""
+def from_grouped(
+    runs: Corpus,
+    saved: Sequence[Shard],
+    bags: tuple[Array, Array],
+    shard_bytes: int,
+    finish: Callable[[Bags], Result],
+    engine: Engine,
+) -> Iterator[Result]:
+    """``bags`` are each one's first run and bytes. A ``saved`` block goes once it is used up."""
+    starts, nbytes = bags
+    borders = np.append(starts, len(runs))[cut_points(nbytes + BYTES_PER_BAG, shard_bytes)].tolist()
+    views = [runs.between(start, stop) for start, stop in pairwise(borders)]
+    n_freed = 0
+    results = engine.map("writing", partial(_merge_and_finish, finish), views)
+    for result, stop in zip(results, borders[1:], strict=True):
+        while n_freed < len(saved) and runs.starts[n_freed + 1] <= stop:
+            engine.scratch.discard(saved[n_freed])
+            n_freed += 1
+        yield result
 
 
-def with_ids(batches: Iterable[Batch]) -> Iterator[Batch]:
-    """Number the bags of sources that have no ids, from 0."""
-    n_bags = 0
-    source_by_kind: dict[bool, str] = {}
-    for batch in batches:
-        has_ids = "ids" in batch.bags.columns
-        source_by_kind.setdefault(has_ids, batch.source)
-        if len(source_by_kind) == 2:
-            raise InputError(
-                f"{source_by_kind[True]} has bag ids and {source_by_kind[False]} has none, so "
-                "their bags could be confused. Ingest them into separate stores."
-            )
-        keys = np.arange(n_bags, n_bags + len(batch.bags))
-        n_bags += len(keys)
-        numbered = {} if has_ids else {"ids": keys.astype(str).astype(object), "key": keys}
-        yield replace(batch, bags=batch.bags.with_columns(**numbered))
-
-
-def grouped(batches: Iterable[Batch]) -> Iterator[Bags]:
-    """Whole bags from batches that keep each bag's rows together."""
-
-    def in_order() -> Iterator[Bags]:
-        last_key = 0
-        for bags in _Register().keyed(batches):
-            if (np.diff(bags.columns["key"], prepend=last_key) < 0).any():
-                raise ScatteredRowsError
-            last_key = bags.columns["key"][-1]
-            yield bags
-
-    return _join_runs(in_order())
-
-
-def spool(batches: Iterable[Batch], schema: Schema, engine: Engine) -> Corpus:
-    """Runs of rows in any order, put in the scratch space with their bags' keys."""
+def from_scattered(
+    runs: Corpus,
+    saved: Sequence[Shard],
+    text: TextSettings,
+    shard_bytes: int,
+    finish: Callable[[Bags], Result],
+    engine: Engine,
+) -> Iterator[Result]:
+    """One shuffle brings each bag's runs together, and a second puts the bags in order."""
     inform("The rows of some bags lie apart; rows with the same id are joined.")
-    blocks = cut_by_bytes(_Register().keyed(batches), engine.block_bytes)
-    return Corpus([engine.scratch.save(block) for block in blocks], schema)
+    n_parts = len(runs.shards)
+    part_of, gather = partial(_part_by_id, n_parts), partial(_gather, text, engine.scratch)
+    results = engine.regroup("grouping", runs.with_positions().shards, part_of, n_parts, gather)
+    parts, positions, nbytes = zip(*results, strict=True)
+    for block in saved:
+        engine.scratch.discard(block)
+    first_runs = np.concatenate(positions)
+    order = np.argsort(first_runs)
+    cuts = cut_points(np.concatenate(nbytes)[order] + BYTES_PER_BAG, shard_bytes)
+    borders = first_runs[order[cuts[1:-1]]]
+    sort = partial(_sort_and_finish, finish)
+    yield from engine.regroup("writing", parts, partial(_shard_of, borders), len(cuts) - 1, sort)
+    for part in parts:
+        engine.scratch.discard(part)
 
 
-def regrouped(runs: Corpus, engine: Engine) -> Iterator[Bags]:
-    """Whole bags from what `spool` has left, sorted out of core."""
-    n_keys = max(engine.map_column("grouping", np.max, runs, "key")) + 1
-    views = sort_by_key(engine, "grouping", runs, int(n_keys), engine.block_bytes)
-    return _join_runs(view.load() for view in views)
+def _merge_and_finish(finish: Callable[[Bags], Result], runs: Bags) -> Result:
+    return finish(merged(runs))
 
 
-class _Register:
-    """The ids seen so far. A bag's key is its rank among them."""
-
-    def __init__(self) -> None:
-        self._keys: dict[str, int] = {}
-        self._labels: list[str] = []
-        self._is_whole = bytearray()
-
-    def keyed(self, batches: Iterable[Batch]) -> Iterator[Bags]:
-        for batch in batches:
-            if "key" in batch.bags.columns:  # Numbered bags cannot repeat.
-                yield batch.bags
-            else:
-                keys = [self._key_of(batch, run) for run in range(len(batch.bags))]
-                yield batch.bags.with_columns(key=np.array(keys, dtype=np.int64))
-
-    def _key_of(self, batch: Batch, run: int) -> int:
-        bag_id, label = batch.bags.columns["ids"][run], batch.bags.columns["labels"][run]
-        key = self._keys.setdefault(bag_id, len(self._keys))
-        if key == len(self._labels):
-            self._labels.append(label)
-            self._is_whole.append(not batch.fragments)
-        elif self._is_whole[key] or not batch.fragments:
-            raise InputError(f"{batch.source}: two bags have the id {bag_id!r}. Rename one.")
-        elif not _agree(label, self._labels[key]):
-            place = batch.place_of_row(int(batch.bags.offsets[run]))
-            raise InputError(
-                f"{place}: bag {bag_id!r} has conflicting labels, {self._labels[key]!r} earlier "
-                f"and {label!r} here. Give all its rows the bag's label; if this column labels "
-                "instances, name the right one with --label-column."
-            )
-        return key
+def _part_by_id(n_parts: int, runs: Bags) -> Array:
+    return (shortened(digests_of(runs.columns["ids"])) % n_parts).astype(np.int64)
 
 
-def _agree(label: str, other: str) -> bool:
-    return label == other or (as_number(label) is not None and as_number(label) == as_number(other))
+def _gather(text: TextSettings, scratch: Scratch, runs: Bags) -> tuple[Shard, Array, Array]:
+    bags = gathered(runs)
+    nbytes = final_bytes(bags, text)
+    check_sizes(bags, nbytes)
+    return scratch.save(bags), bags.columns["position"], nbytes
 
 
-def _join_runs(blocks: Iterable[Bags]) -> Iterator[Bags]:
-    """Join neighbours with one key. Each block's last bag is held, since it may go on."""
-    held: list[Bags] = []
-    for block in blocks:
-        keys = block.columns["key"]
-        last_bag = int(np.searchsorted(keys, keys[-1]))
-        if last_bag or (held and held[-1].columns["key"][-1] != keys[-1]):
-            yield _merge(Bags.join([*held, block.between(0, last_bag)]))
-            held = []
-        held.append(block.between(last_bag, len(block)))
-    if held:
-        yield _merge(Bags.join(held))
+def _shard_of(borders: Array, bags: Bags) -> Array:
+    return np.searchsorted(borders, bags.columns["position"], side="right")
 
 
-def _merge(runs: Bags) -> Bags:
-    first = np.flatnonzero(np.diff(runs.columns["key"], prepend=-1))
-    columns = {name: runs.columns[name][first] for name in ("ids", "labels")}
-    return Bags(runs.instances, np.append(runs.offsets[first], runs.offsets[-1]), columns)
+def _sort_and_finish(finish: Callable[[Bags], Result], bags: Bags) -> Result:
+    return finish(bags.take(np.argsort(bags.columns["position"])))

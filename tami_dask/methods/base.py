@@ -11,12 +11,14 @@ from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
 from tami_dask.bags import BLOCK_BYTES, Array, Bags, Matrix, is_matrix, stack
-from tami_dask.checks import LARGEST_VALUE, check_values, seed_of
+from tami_dask.checks import LARGEST_VALUE, bad_values, seed_of
 from tami_dask.engine.corpus import Corpus
 from tami_dask.engine.engine import Engine, engine_for
 from tami_dask.engine.shards import Shard, split
+from tami_dask.errors import InputError
 from tami_dask.ingestion.api import as_corpus
 from tami_dask.schema import Schema
+from tami_dask.text.weighting import frequencies, inverse_frequencies, weighted
 
 
 class BagEmbedding(TransformerMixin, BaseEstimator, ABC, auto_wrap_output_keys=None):  # type: ignore[call-arg]
@@ -27,6 +29,8 @@ class BagEmbedding(TransformerMixin, BaseEstimator, ABC, auto_wrap_output_keys=N
 
     random_state: Any
     schema_: Schema
+    idf_: Array | None
+    """For hashed text, the weight of each column, from the training instances."""
 
     @abstractmethod
     def check_parameters(self) -> None:
@@ -55,7 +59,7 @@ class BagEmbedding(TransformerMixin, BaseEstimator, ABC, auto_wrap_output_keys=N
         return self.schema_.n_features
 
     def fit(self, bags: Any, y: Any = None) -> Self:  # noqa: ARG002
-        """Learn from a list of ``(n_instances, n_features)`` arrays, or from a corpus."""
+        """Learn from a corpus, or a list of bags: 2-D arrays, or lists of strings."""
         self.check_parameters()
         corpus = as_corpus(bags)
         with engine_for(corpus) as engine:
@@ -63,7 +67,7 @@ class BagEmbedding(TransformerMixin, BaseEstimator, ABC, auto_wrap_output_keys=N
 
     def transform(self, bags: Any) -> Any:
         """The ``(n_bags, n_outputs)`` vectors: a lazy Dask array for a store."""
-        corpus = self.conformed(as_corpus(bags))
+        corpus = self.conformed(self.corpus_of(bags))
         shards = self.blocks_of(corpus, BLOCK_BYTES)
         if corpus.store_path is None:
             return stack(list(Engine().map(None, self.vectors_of, shards)))
@@ -72,9 +76,21 @@ class BagEmbedding(TransformerMixin, BaseEstimator, ABC, auto_wrap_output_keys=N
         return lazy_rows(self.vectors_of, shards, self.vector_schema(corpus))
 
     def learn(self, corpus: Corpus, engine: Engine, default_seed: int = 0) -> Self:
+        schema, idf = corpus.schema, None
+        if schema.holds_counts:
+            counted = engine.map("idf", frequencies, corpus.shards)
+            idf = inverse_frequencies(counted, schema.n_features).astype(schema.dtype)
+            # Saved, so that each shard's handle does not carry a copy.
+            corpus = corpus.adapted(partial(_weigh, engine.scratch.save(Bags.of_rows(idf[None]))))
         self.learn_state(corpus, engine, seed_of(self.random_state, default_seed))
-        self.schema_ = corpus.schema
+        self.schema_ = replace(schema, text=schema.text and replace(schema.text, keeps_text=False))
+        self.idf_ = idf
         return self
+
+    def corpus_of(self, bags: Any) -> Corpus:
+        """New bags as a corpus, with any text read as the training text was."""
+        check_is_fitted(self, "schema_")
+        return as_corpus(bags, self.schema_)
 
     def conformed(self, corpus: Corpus, name: str = "The data") -> Corpus:
         """A view of ``corpus`` with the training data's features.
@@ -100,6 +116,7 @@ class BagEmbedding(TransformerMixin, BaseEstimator, ABC, auto_wrap_output_keys=N
 
     def vectors_of(self, bags: Bags) -> Matrix:
         """`embed` for bags of a `conformed` corpus, which may be in the other layout."""
+        bags = bags if self.idf_ is None else weighted(bags, self.idf_)
         found = Schema.of(bags.instances)
         if found.sparse == self.schema_.sparse:
             return self.embed(bags)
@@ -119,7 +136,12 @@ class BagEmbedding(TransformerMixin, BaseEstimator, ABC, auto_wrap_output_keys=N
         return all(float(abs(matrix).max()) <= LARGEST_VALUE["float32"] for matrix in matrices)
 
 
+def _weigh(idf: Shard, bags: Bags) -> Bags:
+    return weighted(bags, idf.load().instances[0])
+
+
 def _conform(found: Schema, schema: Schema, order: Array | None, bags: Bags) -> Bags:
     if found.dtype != schema.dtype:
-        check_values(bags, replace(found, dtype=schema.dtype), None)
+        for _, fault in bad_values(bags, replace(found, dtype=schema.dtype)):
+            raise InputError(fault)
     return schema.conform(bags, order)

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from tami_dask.bags import Array, Bags, Matrix, offsets_of
+from tami_dask.bags import Array, Bags, Matrix
 from tami_dask.checks import check_choice, check_count, check_positive, check_seed
 from tami_dask.engine.corpus import Corpus
 from tami_dask.engine.engine import Engine
@@ -38,9 +38,9 @@ class TAMI(BagEmbedding):
     selection : {"auto", "exact", "approximate"}
         Exact selection is quadratic in bags and approximate selection linear. "auto" is exact
         up to 10,000 bags.
-    skip_empty : bool
+    skip_empty : bool or None
         Whether all-zero instances, such as texts without a token, are kept from being
-        prototypes. They still count in the vectors.
+        prototypes. They still count in the vectors. None is true for text only.
     random_state : int or None
         Seeds approximate selection. None takes the classifier's seed, or 0.
 
@@ -74,7 +74,7 @@ class TAMI(BagEmbedding):
         pooling: str = "sum",
         *,
         selection: str = "auto",
-        skip_empty: bool = False,
+        skip_empty: bool | None = None,
         random_state: Any = None,
     ) -> None:
         self.n_representatives = n_representatives
@@ -89,7 +89,7 @@ class TAMI(BagEmbedding):
         check_positive("mu", self.mu, most=1)
         check_choice("pooling", self.pooling, ["sum", "concat"])
         check_choice("selection", self.selection, ["auto", "exact", "approximate"])
-        check_choice("skip_empty", self.skip_empty, [False, True])
+        check_choice("skip_empty", self.skip_empty, [None, False, True])
         check_seed(self.random_state)
 
     def learn_state(self, corpus: Corpus, engine: Engine, seed: int) -> None:
@@ -102,7 +102,8 @@ class TAMI(BagEmbedding):
         if selection == "auto":
             selection = "exact" if len(corpus) <= MOST_BAGS_FOR_EXACT_SELECTION else "approximate"
 
-        find_prototypes = partial(_prototypes, self.mu, skip_empty=self.skip_empty)
+        skip_empty = corpus.schema.holds_counts if self.skip_empty is None else self.skip_empty
+        find_prototypes = partial(_prototypes, self.mu, skip_empty=skip_empty)
         saved = engine.persist("prototypes", find_prototypes, corpus.shards)
         prototypes = packed(corpus.with_shards(saved), engine)
         if selection == "exact":
@@ -142,4 +143,4 @@ def _without_empty_instances(bags: Bags) -> Bags:
     """Drop the all-zero instances of each bag that has others."""
     filled: Array = (bags.instances != 0).sum(axis=1) > 0
     kept = filled | np.repeat(~np.logical_or.reduceat(filled, bags.offsets[:-1]), bags.sizes)
-    return Bags(bags.instances[kept], offsets_of(kept)[bags.offsets])
+    return bags if kept.all() else bags.where(kept)

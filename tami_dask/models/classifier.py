@@ -90,7 +90,10 @@ class BagClassifier(ClassifierMixin, BaseEstimator):
         self.random_state = random_state
 
     def fit(self, bags: Any, y: Any = None) -> Self:
-        """Train on a list of 2-D arrays or a corpus. Without ``y``, a corpus's labels are used."""
+        """Train on a corpus, or a list of 2-D arrays or of lists of strings.
+
+        Without ``y``, a corpus's labels are used.
+        """
         self.check_parameters()
         corpus = as_corpus(bags)
         with engine_for(corpus) as engine:
@@ -173,7 +176,8 @@ class BagClassifier(ClassifierMixin, BaseEstimator):
         return engine.map("predictions", partial(_score, self.method_, self.machines_), blocks)
 
     def _score_blocks(self, bags: Any) -> Iterator[Array]:
-        corpus = as_corpus(bags)
+        check_is_fitted(self, "machines_")
+        corpus = self.method_.corpus_of(bags)
         with engine_for(corpus) as engine:
             yield from (scores for _, scores in self.score_blocks(corpus, engine))
 

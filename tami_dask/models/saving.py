@@ -34,7 +34,7 @@ def write_into(folder: Path, model: BagClassifier, origin: str | None) -> None:
     check_is_fitted(model, "machines_")
     method = model.method_
     method_state, method_arrays = _split(
-        "method", {n: getattr(method, n) for n in method.state_names}
+        "method", {n: getattr(method, n) for n in (*method.state_names, "idf_")}
     )
     svm_state, svm_arrays = _split("svm", vars(model.machines_))
     description = {
@@ -67,6 +67,7 @@ def load_model(path: str | os.PathLike[str]) -> BagClassifier:
         )
     method = METHODS[saved_method["name"]](**parameters_from_json(saved_method["parameters"]))
     model = BagClassifier(clone(method), **parameters_from_json(saved_svm["parameters"]))
+    method.idf_ = None  # Format 1 has no text.
     for name, value in _join("method", saved_method["state"], arrays).items():
         setattr(method, name, value)
     method.schema_ = Schema.from_json(description["schema"])

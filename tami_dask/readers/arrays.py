@@ -1,14 +1,16 @@
-"""Bags that are already in memory: an iterable of 2-D arrays."""
+"""Bags that are already in memory: an iterable of 2-D arrays, or of lists of texts."""
 
 import os
-from collections.abc import Iterable, Iterator, Mapping, Set
-from itertools import islice
+from collections.abc import Collection, Iterable, Iterator, Mapping, Set, Sized
+from dataclasses import replace
+from itertools import chain, islice
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 from scipy import sparse
 
-from tami_dask.bags import Bags, Matrix, as_csr, matrix_bytes, offsets_of, stack
+from tami_dask.bags import Array, Bags, Matrix, as_csr, bundles, matrix_bytes, offsets_of, stack
 from tami_dask.classes import NO_LABEL, spell_all
 from tami_dask.errors import InputError
 from tami_dask.readers.batches import Batch
@@ -18,15 +20,21 @@ _BATCH_BYTES = 8 * 2**20
 Names = tuple[str, ...] | None
 
 
-def read_arrays(
-    bags: Iterable[Any],
-    source: str,
-    *,
+def read_arrays(bags: Iterable[Any], source: str) -> Iterator[Batch]:
+    """``bags`` is consumed once, and a few at a time."""
+    remaining = iter(bags)
+    if first := list(islice(remaining, 1)):
+        read = _read_texts if is_text_bag(first[0]) else read_matrices
+        yield from read(chain(first, remaining), source)
+
+
+def described(
+    batches: Iterable[Batch],
     labels: Iterable[Any] | None = None,
     ids: Iterable[Any] | None = None,
     feature_names: Names = None,
 ) -> Iterator[Batch]:
-    """Every iterable is consumed once, and a few bags at a time."""
+    """The batches with whichever of these are given: a value per bag, or per feature."""
     # Iterating over a data frame would give its column names.
     given = {
         name: np.asarray(values) if hasattr(values, "columns") else values
@@ -36,22 +44,69 @@ def read_arrays(
         if isinstance(values, Mapping | Set | str | os.PathLike):
             raise InputError(f"{name} must list a value per bag, in order, not be {values!r:.60}.")
     per_bag = {name: iter(values) for name, values in given.items() if values is not None}
-    for group, names in _groups(bags, source):
-        columns = {"labels": np.full(len(group), NO_LABEL, dtype=object)}
-        for name, values in per_bag.items():
-            columns[name] = spell_all(islice(values, len(group)))
-            if len(columns[name]) < len(group):
+    for batch in batches:
+        n_bags, width = len(batch.bags), batch.bags.instances.shape[1]
+        columns = {name: spell_all(islice(values, n_bags)) for name, values in per_bag.items()}
+        for name, values in columns.items():
+            if len(values) < n_bags:
                 raise InputError(f"There are fewer {name} than bags. Give one for each bag.")
         if "ids" in columns and (columns["ids"] == "").any():
             raise InputError("An id is missing or empty. Give one for each bag.")
-        block = Bags(stack(group), offsets_of([bag.shape[0] for bag in group]), columns)
-        width = block.instances.shape[1]
         if feature_names is not None and not len(feature_names) == len(set(feature_names)) == width:
             raise InputError(f"feature_names must be {width} distinct names, one per feature.")
-        yield Batch(block, source, feature_names or names)
+        bags = batch.bags.with_columns(**columns)
+        yield replace(batch, bags=bags, feature_names=feature_names or batch.feature_names)
     for name, values in per_bag.items():
         if list(islice(values, 1)):
             raise InputError(f"There are more {name} than bags. Give one for each bag.")
+
+
+def is_text_bag(bag: Any) -> bool:
+    """Whether it is meant as one. A data frame iterates over its names, which are no texts."""
+    if isinstance(bag, str):
+        return True
+    is_flat = isinstance(bag, Collection) and getattr(bag, "ndim", 1) == 1
+    return is_flat and not sparse.issparse(bag) and isinstance(next(iter(bag), None), str)
+
+
+def read_matrices(bags: Iterable[Any], source: str) -> Iterator[Batch]:
+    for group, names in _groups(bags, source):
+        offsets = offsets_of([bag.shape[0] for bag in group])
+        yield Batch(Bags(stack(group), offsets, _unlabelled(len(group))), source, names)
+
+
+def _read_texts(bags: Iterable[Any], source: str) -> Iterator[Batch]:
+    arrays = (_as_texts(bag, f"{source}: bag {index}") for index, bag in enumerate(bags))
+    for group in bundles(arrays, _BATCH_BYTES):
+        offsets = offsets_of([len(texts) for texts in group])
+        yield Batch(
+            Bags.of_texts(pa.concat_arrays(group), offsets, _unlabelled(len(group))), source
+        )
+
+
+def _unlabelled(n_bags: int) -> dict[str, Array]:
+    return {"labels": np.full(n_bags, NO_LABEL, dtype=object)}
+
+
+def _as_texts(bag: Any, name: str) -> pa.Array:
+    if (
+        isinstance(bag, Sized)
+        and not sparse.issparse(bag)
+        and not isinstance(bag, str)
+        and not len(bag)
+    ):
+        raise InputError(f"{name} is empty. Remove it: a bag needs at least one instance.")
+    if isinstance(bag, str | Set | Mapping) or not is_text_bag(bag):
+        raise InputError(
+            f"{name} is {bag!r:.60}, but a bag of text is a list of strings, one per instance."
+        )
+    texts = list(bag)
+    if others := [text for text in texts if not isinstance(text, str)]:
+        raise InputError(f"{name} holds {others[0]!r:.60} among its texts. Give only strings.")
+    try:
+        return pa.array(texts, pa.large_string())
+    except UnicodeEncodeError as error:
+        raise InputError(f"{name} holds half of a UTF-16 pair, which is no text: {error}") from None
 
 
 def as_matrix(bag: Any, name: str) -> Matrix:

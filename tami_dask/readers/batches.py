@@ -1,24 +1,58 @@
 """What every reader takes and gives."""
 
-from collections.abc import Callable, Sequence
+import codecs
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 from tami_dask.bags import Array, Bags
+from tami_dask.errors import InputError
+from tami_dask.schema import Schema, TextSettings
+
+Column = str | int
+"""A column's name, or its position: from 1, or from -1 at the end."""
 
 
 @dataclass(frozen=True)
 class ReadOptions:
     format: str | None = None
-    bag_column: str | None = None
-    label_column: str | None = None
-    exclude_columns: Sequence[str] = ()
+    bag_column: Column | None = None
+    label_column: Column | None = None
+    text_column: Column | None = None
+    exclude_columns: Sequence[Column] = ()
+    keep_columns: Sequence[Column] = ()
     keep_last_column: bool | None = None
+    header: bool | None = None
     encoding: str | None = None
+    decimal_comma: bool | None = None
+    quotes: bool = True
     skip_bad_rows: bool = False
 
     def __post_init__(self) -> None:
-        if isinstance(self.exclude_columns, str):
-            object.__setattr__(self, "exclude_columns", (self.exclude_columns,))
+        for name in "exclude_columns", "keep_columns":
+            columns = getattr(self, name)
+            is_single = isinstance(columns, str | int)
+            object.__setattr__(self, name, (columns,) if is_single else tuple(columns))
+        try:
+            b" ".decode(codecs.lookup(self.encoding or "utf-8").name, "ignore")
+        except LookupError:
+            raise InputError(
+                f"--encoding {self.encoding} is unknown. Give one such as cp1252 or shift_jis."
+            ) from None
+
+    @property
+    def named_columns(self) -> list[Column]:
+        roles = self.bag_column, self.label_column, self.text_column
+        columns = [*roles, *self.exclude_columns, *self.keep_columns]
+        return [column for column in columns if column is not None]
+
+
+@dataclass(frozen=True)
+class Request(ReadOptions):
+    """The user's options, and what ingestion adds to them."""
+
+    splits_text: bool = False
+    has_label_table: bool = False
+    is_label_table: bool = False
 
 
 @dataclass(frozen=True)
@@ -33,14 +67,24 @@ class Batch:
     feature_names: tuple[str, ...] | None = None
     fragments: bool = False
     """Whether these are runs of rows, so that more rows of a bag may come anywhere later."""
-    line_of_row: Callable[[int], str] | None = None
     lines: Array | None = None
     """Where each instance stands in the source, counted from 1 in ``unit``s."""
     unit: str = "line"
     is_width_open: bool = False
     """Whether the source lists only non-zero values, so that it may have further columns."""
+    text: TextSettings | None = None
+    """How the instances were made from text, if they come from a store of it."""
+    doubtful_columns: tuple[str | None, ...] | None = None
+    """For a table, what an option would call each feature; None for those known to be features."""
 
-    def place_of_row(self, row: int) -> str:
-        if self.lines is not None:
-            return f"{self.source}, {self.unit} {self.lines[row]}"
-        return f"{self.source}, {self.line_of_row(row)}" if self.line_of_row else self.source
+    @property
+    def schema(self) -> Schema:
+        return Schema.of(self.bags.instances, self.feature_names, self.text)
+
+
+@dataclass(frozen=True)
+class Piece:
+    """A part of a source that a worker can read without the others."""
+
+    read: Callable[[], Iterator[Batch]]
+    nbytes: int

@@ -1,132 +1,133 @@
-"""CSV and its kin: UTF-8 text with a header, plain or compressed."""
+"""CSV and its kin, cut between rows and parsed by pyarrow."""
 
-import csv
-import io
+import re
 from collections.abc import Iterator
-from contextlib import contextmanager
-from functools import partial
-from itertools import islice
+from dataclasses import dataclass
+from functools import partial, reduce
 from pathlib import Path
+from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
+from tami_dask.bags import Array, offsets_of
 from tami_dask.errors import InputError
-from tami_dask.readers.batches import Batch, ReadOptions
+from tami_dask.readers.bad_rows import BadRows
+from tami_dask.readers.batches import Batch, Piece, Request
 from tami_dask.readers.columns import Columns, choose_columns
-from tami_dask.readers.long_table import table_batches
-
-_DELIMITERS = ",;\t|"
-_BLOCK_BYTES = 4 * 2**20
-
-
-def read_delimited(path: Path, options: ReadOptions) -> Iterator[Batch]:
-    with _explaining(path):
-        headers = {delimiter: next(_records(path, delimiter), None) for delimiter in _DELIMITERS}
-        found = [(delimiter, *header) for delimiter, header in headers.items() if header]
-        if not found:
-            raise InputError(f"{path} is empty.")
-        delimiter, header_line, names = max(found, key=lambda header: len(header[2]))
-        columns = choose_columns(path, [name.strip() for name in names], options)
-        tables = _tables(path, delimiter, header_line, columns)
-        yield from table_batches(path, tables, columns, partial(_line_of_row, path, delimiter))
+from tami_dask.readers.dialect import sniff
+from tami_dask.readers.quotes import REJECTED, Quotes
+from tami_dask.readers.table_rows import batches_of_rows
+from tami_dask.readers.text_files import Chunk, TextFile, decodable, last_line_end
 
 
-def _tables(path: Path, delimiter: str, header_line: int, columns: Columns) -> Iterator[pa.Table]:
-    # Every cell is read as text, so that no id is retyped and a bad number can be found again.
-    positions = [str(index) for index in range(len(columns.names))]
-    is_checked = False
-    try:
-        with pa.csv.open_csv(
-            path,
-            pa.csv.ReadOptions(
-                column_names=positions, skip_rows=header_line, block_size=_BLOCK_BYTES
-            ),
-            pa.csv.ParseOptions(
-                delimiter=delimiter,
-                newlines_in_values=True,
-                invalid_row_handler=lambda row: (
-                    "error" if row.text.strip(delimiter + " \t") else "skip"
-                ),
-            ),
-            pa.csv.ConvertOptions(column_types=dict.fromkeys(positions, pa.string())),
-        ) as reader:
-            for table in map(pa.table, reader):
-                if not is_checked and _has_line_breaks(table):
-                    # pyarrow lets a stray quote swallow the rows after it.
-                    _check_rows(path, delimiter, len(positions))
-                    is_checked = True
-                yield _without_blank_rows(table, columns.bag)
-    except pa.ArrowInvalid:
-        if _check_rows(path, delimiter, len(positions)) > 1:
-            raise
+def cut_delimited(path: Path, request: Request, folder: Path) -> list[Piece]:
+    file = TextFile.at(path, request)
+    dialect = sniff(path, file.head(), request)
+    if dialect is None:
+        return []
+    table = DelimitedTable(
+        dialect.delimiter,
+        request.quotes,
+        dialect.first_line,
+        choose_columns(dialect.sample, request),
+        BadRows(str(path), request.skip_bad_rows),
+    )
+    return table.pieces(file, folder)
 
 
-def _has_line_breaks(table: pa.Table) -> bool:
-    characters = (cells.buffers()[2] for column in table.columns for cells in column.chunks)
-    texts = (buffer.to_pybytes() for buffer in characters if buffer is not None)
-    return any(b"\n" in text or b"\r" in text for text in texts)
+@dataclass(frozen=True)
+class DelimitedTable:
+    delimiter: str
+    has_quotes: bool
+    first_line: int
+    columns: Columns
+    bad_rows: BadRows
 
+    def pieces(self, file: TextFile, folder: Path) -> list[Piece]:
+        rows_end = Quotes(self.delimiter.encode()).rows_end if self.has_quotes else last_line_end
+        return [Piece(partial(self._read, c), c.nbytes) for c in file.chunks(folder, rows_end)]
 
-def _without_blank_rows(table: pa.Table, bag_column: int) -> pa.Table:
-    def is_filled(cells: pa.ChunkedArray) -> pa.ChunkedArray:
-        return pc.not_equal(pc.utf8_trim_whitespace(cells), "")
+    def tidied(self, text: bytes) -> bytes:
+        """``text`` as pyarrow needs it, line for line."""
+        if self.delimiter == " ":
+            text = re.sub(rb"  +", b" ", text.replace(b"\t", b" "))
+            return text.replace(b" \n", b"\n").replace(b"\n ", b"\n").strip(b" ")
+        return text
 
-    filled = is_filled(table.column(bag_column))
-    if pc.all(filled).as_py():
-        return table
-    for cells in table.columns:
-        filled = pc.or_(filled, is_filled(cells))
-    return table.filter(filled)
+    def _read(self, chunk: Chunk) -> Iterator[Batch]:
+        above = max(self.first_line - chunk.first_line, 0)
+        text = b"".join(chunk.read().split(b"\n", above)[above:])
+        first_line = chunk.first_line + above
+        text = decodable(self.tidied(text), first_line, self.bad_rows, mark=REJECTED)
+        if self.has_quotes:
+            text = Quotes(self.delimiter.encode()).regular(text, first_line, self.bad_rows)
+        if not text or text.isspace():
+            return
+        table, lines = self._parse(text, first_line)
+        is_kept = _is_filled(table, self.columns.used[0])
+        if REJECTED.encode() in text:
+            for cells in table:
+                is_kept &= ~np.asarray(pc.match_substring(cells, REJECTED))
+        used = {index: table[index] for index in self.columns.used}
+        if not is_kept.all():
+            used = {index: cells.filter(is_kept) for index, cells in used.items()}
+        if self.columns.text is not None:
+            used[self.columns.text] = pc.utf8_trim_whitespace(used[self.columns.text])
+        yield from batches_of_rows(used, lines[is_kept], self.columns, self.bad_rows)
 
+    def _parse(self, text: bytes, first_line: int) -> tuple[list[pa.Array], Array]:
+        """The columns of the rows that have a cell for each, and each such row's first line."""
+        misfits: list[Any] = []
 
-def _records(
-    path: Path, delimiter: str, *, strict: bool = False
-) -> Iterator[tuple[int, list[str]]]:
-    """Each row that is not blank, with the line that it ends on. Slow: for headers and errors."""
-    csv.field_size_limit(max(csv.field_size_limit(), _BLOCK_BYTES))
-    with io.TextIOWrapper(pa.input_stream(path), encoding="utf-8-sig", newline="") as text:
-        reader = csv.reader(text, delimiter=delimiter, strict=strict)
-        last_line = 0
+        def set_aside(row: Any) -> str:
+            misfits.append(row)
+            return "skip"
+
+        # Every cell is read as text, so that no id is retyped and a bad number can be found again.
+        names = [str(index) for index in range(len(self.columns.names))]
         try:
-            for cells in reader:
-                last_line = reader.line_num
-                if any(cell.strip() for cell in cells):
-                    yield last_line, cells
-        except csv.Error as error:
-            raise InputError(
-                f"{path}, line {last_line + 1}: a quote is not closed at the end of its cell, or "
-                f"the cell is too long ({error}). Close or remove the quote."
-            ) from error
-
-
-def _line_of_row(path: Path, delimiter: str, row: int) -> str:
-    try:
-        line, _ = next(islice(_records(path, delimiter), row + 1, None))
-    except StopIteration:
-        return f"data row {row + 1}"
-    return f"line {line}"
-
-
-def _check_rows(path: Path, delimiter: str, n_columns: int) -> int:
-    """Name the first malformed row. If there is none, count the rows, the header among them."""
-    n_rows = 0
-    for line, cells in _records(path, delimiter, strict=True):
-        if len(cells) != n_columns:
-            raise InputError(
-                f"{path}, line {line} has {len(cells)} cells, but the header has {n_columns}. "
-                "Give every row a cell for each column."
+            parsed = pa.csv.read_csv(
+                pa.py_buffer(text),
+                pa.csv.ReadOptions(column_names=names, use_threads=False, block_size=len(text) + 1),
+                pa.csv.ParseOptions(
+                    delimiter=self.delimiter,
+                    quote_char=self.has_quotes and '"',
+                    newlines_in_values=True,
+                    ignore_empty_lines=False,
+                    invalid_row_handler=set_aside,
+                ),
+                pa.csv.ConvertOptions(
+                    column_types=dict.fromkeys(names, pa.string()), check_utf8=False
+                ),
             )
-        n_rows += 1
-    return n_rows
+        except pa.ArrowException as error:
+            raise InputError(f"{self.bad_rows.source} cannot be read as CSV: {error}") from error
+        table = [column.combine_chunks() for column in parsed.columns]
+        fits = np.ones(parsed.num_rows + len(misfits), dtype=bool)
+        fits[[row.number - 1 for row in misfits]] = False
+        n_lines = np.ones(len(fits), dtype=np.int64)
+        if text.count(b"\n", 0, -1) + 1 != len(fits):
+            n_lines[fits] += sum(np.asarray(pc.count_substring(cells, "\n")) for cells in table)
+            n_lines[~fits] += np.array([row.text.count("\n") for row in misfits], dtype=np.int64)
+        lines = first_line + offsets_of(n_lines)[:-1]
+        for row, line in zip(misfits, lines[~fits].tolist(), strict=True):
+            if row.text.strip(self.delimiter + " \t") and REJECTED not in row.text:
+                self.bad_rows.reject(
+                    line,
+                    f"the row has {row.actual_columns} cells, but the table has {len(names)} "
+                    "columns. Give it a cell for each, and quote a cell that holds the delimiter.",
+                )
+        return table, lines[fits]
 
 
-@contextmanager
-def _explaining(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except UnicodeDecodeError as error:
-        raise InputError(f"{path} is not UTF-8 text. Save it as CSV in UTF-8.") from error
-    except (pa.ArrowException, OSError) as error:
-        raise InputError(f"{path} cannot be read as CSV: {error}") from error
+def _is_filled(table: list[pa.Array], likely_column: int) -> Array:
+    """Whether each row has anything in it."""
+
+    def is_filled(cells: pa.Array) -> Array:
+        return np.array(pc.not_equal(pc.utf8_trim_whitespace(cells), ""))
+
+    filled = is_filled(table[likely_column])
+    return filled if filled.all() else reduce(np.logical_or, map(is_filled, table))

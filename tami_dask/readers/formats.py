@@ -1,51 +1,71 @@
 """The registry of file formats."""
 
+import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
-from tami_dask.checks import check_choice
-from tami_dask.errors import InputError
 from tami_dask.readers.arff import read_arff
 from tami_dask.readers.bag_files import read_hdf5, read_npy
-from tami_dask.readers.batches import Batch, ReadOptions
-from tami_dask.readers.delimited import read_delimited
+from tami_dask.readers.batches import Batch, Piece, Request
+from tami_dask.readers.c45 import cut_c45, names_file_of
+from tami_dask.readers.delimited import cut_delimited
+from tami_dask.readers.json_lines import cut_json_lines
 from tami_dask.readers.matlab import read_matlab
-from tami_dask.readers.parquet import read_parquet
+from tami_dask.readers.parquet import cut_parquet
 from tami_dask.readers.svm import read_svm
-from tami_dask.store.manifests import hint_of_interruption
+from tami_dask.readers.text_bags import read_document, read_lines
+
+Cut = Callable[[Path, Request, Path], list[Piece]]
+"""Divides a file among workers. The last argument is a folder for what it must unpack."""
+
+_PACKED = re.compile(r"\.(gz|gzip|bz2|zst|zstd)$", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
 class Format:
-    read: Callable[[Path, ReadOptions], Iterator[Batch]]
+    cut: Cut
     suffixes: tuple[str, ...]
+    is_table: bool = False
+    """Whether it has columns to choose from."""
+    bag_level: int | None = None
+    """If the path names the bag: 0 for the file's own name, 1 for its folder's."""
 
 
-_PACKED = ("", ".gz", ".bz2", ".zst")
+def _whole(read: Callable[[Path, Request], Iterator[Batch]]) -> Cut:
+    def cut(path: Path, request: Request, _: Path) -> list[Piece]:
+        return [Piece(partial(read, path, request), unpacked_bytes(path))]
+
+    return cut
+
+
 FORMATS = {
-    "csv": Format(read_delimited, tuple(a + b for a in (".csv", ".tsv") for b in _PACKED)),
-    "parquet": Format(read_parquet, (".parquet", ".pq")),
-    "mat": Format(read_matlab, (".mat",)),
-    "arff": Format(read_arff, tuple(".arff" + packed for packed in _PACKED)),
-    "svm": Format(read_svm, tuple(".svm" + packed for packed in _PACKED)),
-    "h5": Format(read_hdf5, (".h5", ".hdf5")),
-    "npy": Format(read_npy, (".npy",)),
+    "csv": Format(cut_delimited, (".csv", ".tsv", ".tab", ".txt", ".data"), is_table=True),
+    "jsonl": Format(cut_json_lines, (".jsonl", ".ndjson", ".json"), is_table=True),
+    "parquet": Format(cut_parquet, (".parquet", ".pq"), is_table=True),
+    "c45": Format(cut_c45, (), is_table=True),
+    "arff": Format(_whole(read_arff), (".arff",)),
+    "mat": Format(_whole(read_matlab), (".mat",)),
+    "svm": Format(_whole(read_svm), (".svm",)),
+    "h5": Format(_whole(read_hdf5), (".h5", ".hdf5"), bag_level=0),
+    "npy": Format(_whole(read_npy), (".npy",), bag_level=0),
+    "lines": Format(_whole(read_lines), (), bag_level=0),
+    "documents": Format(_whole(read_document), (), bag_level=1),
 }
 
 
-def format_of(path: Path, options: ReadOptions) -> Format:
-    """The format to read ``path`` in. Refuses what is not a file of a known format."""
-    if not path.exists():
-        raise InputError(f"{path} does not exist.{hint_of_interruption(path)}")
-    if not path.is_file():
-        raise InputError(f"{path} is neither a regular file nor a store. Name the files to read.")
-    if options.format is not None:
-        check_choice("--format", options.format, list(FORMATS))
-        return FORMATS[options.format]
-    for candidate in FORMATS.values():
-        if path.name.lower().endswith(candidate.suffixes):
-            return candidate
-    raise InputError(
-        f"The name of {path} does not tell its format. Give --format: {', '.join(FORMATS)}."
-    )
+def unpacked_name(path: Path) -> Path:
+    return Path(_PACKED.sub("", path.name))
+
+
+def unpacked_bytes(path: Path) -> int:
+    """A guess, for sharing out work."""
+    return path.stat().st_size * (4 if _PACKED.search(path.name) else 1)
+
+
+def format_by_name(path: Path) -> str | None:
+    suffix = unpacked_name(path).suffix.lower()
+    if suffix in (".data", ".test") and names_file_of(path).is_file():
+        return "c45"
+    return next((name for name, known in FORMATS.items() if suffix in known.suffixes), None)

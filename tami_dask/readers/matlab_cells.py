@@ -10,13 +10,13 @@ import numpy as np
 from tami_dask.bags import Array, as_dense
 from tami_dask.classes import spell
 from tami_dask.errors import InputError, notify
-from tami_dask.readers.arrays import read_arrays
+from tami_dask.readers.arrays import described, read_matrices
 from tami_dask.readers.batches import Batch, ReadOptions
 
 
 def read_cells(path: Path, cells: Array, options: ReadOptions) -> Iterator[Batch]:
     labels = [_label(path, index, cell) for index, cell in enumerate(cells[:, 1])]
-    batches = list(read_arrays(cells[:, 0], str(path), labels=labels))
+    batches = list(described(read_matrices(cells[:, 0], str(path)), labels))
     keep = options.keep_last_column
     if keep is None:
         last_column = [as_dense(batch.bags.instances[:, -1:]) for batch in batches]

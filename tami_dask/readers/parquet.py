@@ -1,26 +1,87 @@
-"""Parquet files with an instance a row."""
+"""Parquet files, cut between their row groups."""
 
 from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
+from itertools import pairwise
 from pathlib import Path
+from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet
 
+from tami_dask.bags import BLOCK_BYTES, cut_points, offsets_of
 from tami_dask.errors import InputError
-from tami_dask.readers.batches import Batch, ReadOptions
-from tami_dask.readers.columns import choose_columns
-from tami_dask.readers.long_table import table_batches
+from tami_dask.readers.bad_rows import BadRows
+from tami_dask.readers.batches import Batch, Piece, Request
+from tami_dask.readers.columns import Columns, Sample, check_column_count, choose_columns
+from tami_dask.readers.table_rows import batches_of_rows
 
-_CELLS_PER_BATCH = 2**21
+_BATCH_BYTES = 16 * 2**20
+_SAMPLE_ROWS = 32
 
 
-def read_parquet(path: Path, options: ReadOptions) -> Iterator[Batch]:
+def cut_parquet(path: Path, request: Request, _: Path) -> list[Piece]:
+    with _opened(path) as file:
+        check_column_count(path, len(file.schema_arrow))
+        if file.metadata.num_rows == 0:
+            return []
+        first = next(file.iter_batches(_SAMPLE_ROWS, use_threads=False))
+        flat = _flattened(first, path)
+        sample = Sample(path, list(flat), [column.to_pylist() for column in flat.values()])
+        groups = [file.metadata.row_group(index) for index in range(file.num_row_groups)]
+        counts = np.array([group.num_rows for group in groups])
+        # Encoded by dictionary, a group is far smaller than its rows are in memory.
+        row_bytes = max(first.nbytes // len(first), 8 * len(flat))
+        sizes = np.maximum([group.total_byte_size for group in groups], counts * row_bytes)
+    columns = choose_columns(sample, request)
+    bad_rows = BadRows(str(path), request.skip_bad_rows, "row")
+    batch_rows = max(_BATCH_BYTES * int(counts.sum()) // int(sizes.sum()), 1)
+    rows_before = offsets_of(counts).tolist()
+    return [
+        Piece(
+            partial(_read, path, range(a, b), rows_before[a], batch_rows, columns, bad_rows),
+            int(sizes[a:b].sum()),
+        )
+        for a, b in pairwise(cut_points(sizes, BLOCK_BYTES))
+    ]
+
+
+def _read(
+    path: Path,
+    groups: range,
+    rows_before: int,
+    batch_rows: int,
+    columns: Columns,
+    bad_rows: BadRows,
+) -> Iterator[Batch]:
+    names = {index: columns.names[index] for index in columns.used}
+    with _opened(path) as file:
+        for rows in file.iter_batches(batch_rows, groups, names.values(), use_threads=False):
+            flat = _flattened(rows, path)
+            cells = {index: flat[name] for index, name in names.items()}
+            lines = rows_before + 1 + np.arange(len(rows))
+            yield from batches_of_rows(cells, lines, columns, bad_rows)
+            rows_before += len(rows)
+
+
+def _flattened(rows: pa.RecordBatch, path: Path) -> dict[str, pa.Array]:
+    """The columns by name, with a struct's fields named as in ``user.id``."""
+    table = pa.table(rows)
+    while any(map(pa.types.is_struct, table.schema.types)):
+        table = table.flatten()
+    flat = dict(zip(table.column_names, (c.chunk(0) for c in table.columns), strict=True))
+    if len(flat) < table.num_columns:
+        raise InputError(f"{path} has several columns of the same name. Rename them.")
+    return flat
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[Any]:
     try:
         # Buffered, or whole column chunks are read ahead and memory grows with the file.
         with pa.parquet.ParquetFile(path, pre_buffer=False, buffer_size=2**16) as file:
-            names = file.schema_arrow.names
-            columns = choose_columns(path, names, options)
-            tables = map(pa.table, file.iter_batches(max(_CELLS_PER_BATCH // len(names), 1)))
-            yield from table_batches(path, tables, columns, lambda row: f"row {row + 1}")
-    except (pa.ArrowException, OSError) as error:
+            yield file
+    except (pa.ArrowException, OSError, UnicodeDecodeError) as error:
         raise InputError(f"{path} cannot be read as Parquet: {error}") from error

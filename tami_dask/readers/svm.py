@@ -10,12 +10,12 @@ from pathlib import Path
 
 import numpy as np
 
-from tami_dask.bags import csr, offsets_of
+from tami_dask.bags import MOST_FEATURES, csr, offsets_of
 from tami_dask.errors import InputError
 from tami_dask.readers.bad_rows import BadRows
 from tami_dask.readers.batches import Batch, ReadOptions
 from tami_dask.readers.instance_labels import InstanceLabels
-from tami_dask.readers.svm_rows import LARGEST_INDEX, Row, parse_entries, parse_key
+from tami_dask.readers.svm_rows import Row, parse_entries, parse_key
 from tami_dask.readers.text_files import TextFile
 from tami_dask.readers.whole_bags import BATCH_BYTES, whole_bags
 
@@ -116,9 +116,9 @@ class _SvmFile:
         if not (counts := _COUNTS.fullmatch(text)):
             return False
         self._stated_rows, self.stated_width = int(counts[1]), int(counts[2])
-        if not 0 < self.stated_width <= LARGEST_INDEX:
+        if not 0 < self.stated_width <= MOST_FEATURES:
             raise InputError(
                 f"{self._path}, line {line}: the line of counts announces {self.stated_width:,} "
-                f"features, but 1 to {LARGEST_INDEX:,} fit. Correct it, or hash the features."
+                f"features, but 1 to {MOST_FEATURES:,} fit. Correct it, or hash the features."
             )
         return True

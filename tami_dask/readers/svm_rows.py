@@ -9,11 +9,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tami_dask.bags import Array
+from tami_dask.bags import MOST_FEATURES, Array
 from tami_dask.classes import as_number
 from tami_dask.errors import InputError
-
-LARGEST_INDEX = 2**26
 
 _ENTRY = re.compile(
     r"\d+:[+-]?(?:(?:\d+(?:\.\d*)?|\.\d+)(?:e[+-]?\d+)?|nan|inf(?:inity)?)", re.A | re.I
@@ -56,9 +54,9 @@ def parse_entries(text: str, stated_width: int | None) -> tuple[Array, Array]:
             "it has index 0, but indices count from 1. Add 1 to every index, in this file and in "
             "all that go with it."
         )
-    if largest > LARGEST_INDEX:
+    if largest > MOST_FEATURES:
         raise ValueError(
-            f"index {largest:.15g} is above the limit of {LARGEST_INDEX:,}. Renumber the features."
+            f"index {largest:.15g} is above the limit of {MOST_FEATURES:,}. Renumber the features."
         )
     if stated_width is not None and largest > stated_width:
         raise ValueError(

@@ -159,15 +159,16 @@ class TextFile:
             raise InputError(f"{self.path} cannot be read to its end: {error}") from error
 
 
-def decodable(text: bytes, first_line: int, bad_rows: BadRows) -> bytes:
-    """``text`` with the lines that are not UTF-8 rejected, and left blank."""
+def decodable(text: bytes, first_line: int, bad_rows: BadRows, mark: str | None = None) -> bytes:
+    """``text`` with the lines that are not UTF-8 rejected: left blank, or else marked."""
     if is_utf8(text):
         return text
     lines = text.split(b"\n")
     for index, line in enumerate(lines):
         if not is_utf8(line):
             bad_rows.reject(first_line + index, NOT_UTF8)
-            lines[index] = b""
+            marked = mark and line.decode(errors="replace").replace("\ufffd", mark)
+            lines[index] = (marked or "").encode()
     return b"\n".join(lines)
 
 

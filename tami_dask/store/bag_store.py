@@ -1,12 +1,11 @@
 """A store: shards of bags, and the manifest that lists them."""
 
-import shutil
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
-from tami_dask.bags import Bags
 from tami_dask.schema import Schema
 from tami_dask.store.digests import json_digest
 from tami_dask.store.groups import write_group
@@ -47,25 +46,37 @@ class BagStore:
         return json_digest([self.schema.to_json(), [shard.record.digest for shard in self.shards]])
 
 
-def write_store(path: Path, blocks: Iterable[Bags], schema: Schema, origin: str | None) -> None:
-    """Write each block as a shard, then the manifest. ``path`` must be a draft of our own."""
-    shutil.rmtree(path / SHARDS_FOLDER, ignore_errors=True)
+@dataclass(frozen=True)
+class Written:
+    """A shard that a worker has written, and what the manifest needs to know of it."""
+
+    shard: Any
+    n_instances: int
+    label_counts: Counter[str]
+
+
+def write_store(path: Path, shards: Iterable[Written], schema: Schema, origin: str | None) -> None:
+    """Move the shards in, then write the manifest. ``path`` must be a draft of our own."""
     # Marked first, so that a store without its manifest is known for an unfinished one.
     write_group(path / SHARDS_FOLDER, {"kind": "store"})
-    listing = []
+    listing: list[dict[str, Any]] = []
     label_counts: Counter[str] = Counter()
-    for index, bags in enumerate(blocks):
-        name = f"{SHARDS_FOLDER}/{index:06d}"
-        shard = StoredShard.write(path / name, bags)
-        label_counts.update(bags.columns["labels"].tolist())
+    for written in shards:
+        name, shard = shard_name(len(listing)), written.shard
+        shard.record.path.rename(path / name)
+        label_counts.update(written.label_counts)
         listing.append(
             {
                 "path": name,
                 "digest": shard.record.digest,
                 "bags": shard.n_bags,
-                "instances": int(bags.offsets[-1]),
+                "instances": written.n_instances,
                 "bytes": shard.nbytes,
             }
         )
     fields = {"schema": schema.to_json(), "label_counts": list(label_counts.items())}
     write_manifest(path, "store", {**fields, "origin": origin, "shards": listing})
+
+
+def shard_name(index: int) -> str:
+    return f"{SHARDS_FOLDER}/{index:06d}"

@@ -8,7 +8,7 @@ from tami_dask.errors import DamagedDataError, InputError
 from tami_dask.store.digests import json_digest
 from tami_dask.store.groups import METADATA_FILE, read_entry, write_group
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 SHARDS_FOLDER = "shards"
 
 Kind = Literal["store", "model", "vectors"]
@@ -37,6 +37,11 @@ def kind_of(path: Path) -> Kind | None:
     entry = read_entry(path) or read_entry(path / SHARDS_FOLDER) or {}
     kind: Any = entry.get("kind")
     return kind if kind in tuple(NOUNS) else None
+
+
+def is_zarr(path: Path) -> bool:
+    """Whether it is a result, whole or damaged, and so no folder of files to read."""
+    return any((folder / METADATA_FILE).exists() for folder in (path, path / SHARDS_FOLDER))
 
 
 def read_manifest(path: Path, kind: Kind) -> Manifest:

@@ -81,7 +81,7 @@ class Destination:
     def _refill_from(self, draft: Path) -> None:
         """Swap the contents, not the folder: it may be a mount point, or a shell's folder."""
         if not self._is_free():
-            _flush(draft)  # The old result goes only once the new one would survive a power cut.
+            flush(draft)  # The old result goes only once the new one would survive a power cut.
         old = self.path / f".replaced-{secrets.token_hex(4)}"
         # The manifest leaves first and arrives last, so that a mixture is never read.
         moves = [(entry, old / entry.name) for entry in _manifest_last(self.path)[::-1]]
@@ -130,7 +130,7 @@ def _manifest_last(folder: Path) -> list[Path]:
     return sorted(folder.iterdir(), key=lambda entry: entry.name == METADATA_FILE)
 
 
-def _flush(folder: Path) -> None:
+def flush(folder: Path) -> None:
     for path in folder.rglob("*"):
         if path.is_file():
             with path.open("r+b") as file:

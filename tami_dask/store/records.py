@@ -1,6 +1,6 @@
 """A record: a group of arrays and matrices, sealed by a completion entry that is written last."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Container, Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -38,13 +38,14 @@ class Record:
         write_group(path, entry)
         return cls(path, json_digest(entry))
 
-    def read(self, names: Iterable[str] | None = None) -> dict[str, Any]:
+    def read(self, names: Iterable[str] | None = None, but: Container[str] = ()) -> dict[str, Any]:
         """The named contents, or all of them, each checked against its checksum."""
         entry = self._entry()
         described, widths = entry["arrays"], entry["csr_widths"]
         if names is None:
             parts = {f"{name}_{part}" for name in widths for part in CSR_PARTS}
             names = [*widths, *(name for name in described if name not in parts)]
+            names = [name for name in names if name not in but]
 
         def array(name: str) -> Array:
             return read_array(self.path / name, described[name])

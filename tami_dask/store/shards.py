@@ -1,10 +1,12 @@
 """A block of bags as a record."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-from tami_dask.bags import Array, Bags
+from tami_dask.bags import Array, Bags, text_buffers, texts_of
 from tami_dask.store.records import Record
+
+_TEXT_PARTS = "text_bytes", "text_offsets"
 
 
 @dataclass(frozen=True)
@@ -12,16 +14,27 @@ class StoredShard:
     record: Record
     n_bags: int
     nbytes: int
+    loads_texts: bool = False
+    """Texts are as large as their features, and most work needs none."""
 
     @classmethod
     def write(cls, path: Path, bags: Bags) -> "StoredShard":
         contents = {"instances": bags.instances, "offsets": bags.offsets, **bags.columns}
-        return cls(Record.write(path, contents), len(bags), bags.nbytes)
+        if bags.texts is not None:
+            utf8, offsets = text_buffers(bags.texts)
+            parts = utf8[offsets[0] : offsets[-1]], offsets - offsets[0]
+            contents |= zip(_TEXT_PARTS, parts, strict=True)
+        return cls(Record.write(path, contents), len(bags), bags.nbytes, loads_texts=True)
 
     def load(self) -> Bags:
-        contents = self.record.read()
-        return Bags(contents.pop("instances"), contents.pop("offsets"), contents)
+        contents = self.record.read(but=() if self.loads_texts else _TEXT_PARTS)
+        parts = [contents.pop(name) for name in _TEXT_PARTS if name in contents]
+        texts = texts_of(*parts) if parts else None
+        return Bags(contents.pop("instances"), contents.pop("offsets"), contents, texts)
 
     def column(self, name: str) -> Array:
         values: Array = self.record.read([name])[name]
         return values
+
+    def with_texts(self) -> "StoredShard":
+        return replace(self, loads_texts=True)

@@ -14,9 +14,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tami_dask.bags import Array, offsets_of
-from tami_dask.checks import check_choice
-from tami_dask.text.buffers import text_buffers
+from tami_dask.bags import Array, offsets_of, text_buffers, texts_of
 
 UNITS = ("lines", "sentences", "paragraphs")
 
@@ -49,7 +47,6 @@ def split_texts(texts: pa.Array, unit: str) -> tuple[pa.Array, Array]:
 
     A blank text has one empty part, so that every text remains a bag.
     """
-    check_choice("The unit to split text into", unit, UNITS)
     texts = pc.replace_substring(pc.replace_substring(texts, "\r\n", "\n"), "\r", "\n")
     if unit == "lines":
         return _tidy(*_cut(texts, "\n"))
@@ -73,10 +70,7 @@ def _sentences(paragraphs: pa.Array) -> tuple[pa.Array, Array]:
     is_start[1:] &= ~_matches(pc.utf8_ltrim_whitespace(pieces), _FALSE_STOP)
     is_start[firsts] = True
     utf8, offsets = text_buffers(pieces)
-    offsets = offsets[is_start]
-    buffers = pa.py_buffer(offsets), pa.py_buffer(utf8)
-    sentences = pa.LargeStringArray.from_buffers(len(offsets) - 1, *buffers)
-    return sentences, offsets_of(is_start)[firsts]
+    return texts_of(utf8, offsets[is_start]), offsets_of(is_start)[firsts]
 
 
 def _matches(texts: pa.Array, pattern: str) -> Array:

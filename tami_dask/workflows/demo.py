@@ -11,11 +11,13 @@ from tami_dask.engine.corpus import Corpus, open_store
 from tami_dask.engine.engine import Engine
 from tami_dask.engine.sampling import generator
 from tami_dask.errors import inform
-from tami_dask.ingestion.pipeline import Layout, write_source
-from tami_dask.ingestion.sources import source_of_bags
+from tami_dask.ingestion.destinations import write_source
+from tami_dask.ingestion.layout import Layout
+from tami_dask.ingestion.sources import BagsInMemory
 from tami_dask.methods.tami import TAMI
 from tami_dask.models.classifier import BagClassifier, decide
 from tami_dask.models.saving import load_model
+from tami_dask.store.publishing import Destination
 from tami_dask.workflows.runs import Run
 
 N_TRAINING_BAGS, N_TEST_BAGS = 16_000, 4_000
@@ -61,7 +63,7 @@ def demo(out: Path, run: Run, *, overwrite: bool = False) -> dict[str, float]:
     """Write the stores and a model per pooling into ``out``. Returns held-out accuracies."""
     if run.resources.scheduler is None and run.resources.workers is None:
         run = replace(run, resources=replace(run.resources, workers=2))
-    with run.folder(out / "train.zarr") as folder, run.engine(folder) as engine:
+    with run.engine(out / "train.zarr", data_bytes=0) as engine:
         engine.executor.require_shared(out, "Give an --out that all workers share.")
         training, test = (
             _store(bags, name, out, engine, overwrite=overwrite)
@@ -80,7 +82,6 @@ def demo(out: Path, run: Run, *, overwrite: bool = False) -> dict[str, float]:
 
 def _store(bags: DigitBags, name: str, out: Path, engine: Engine, *, overwrite: bool) -> Corpus:
     ids = [f"{name}-{index}" for index in range(len(bags.labels))]
-    source = source_of_bags(bags, bags.labels, ids)
-    source = replace(source, identity=lambda: [rows.tolist() for rows in bags.members])
-    write_source(source, out / f"{name}.zarr", _LAYOUT, engine, overwrite=overwrite)
+    source = BagsInMemory(bags, bags.labels, ids, known_as=[rows.tolist() for rows in bags.members])
+    write_source(source, Destination(out / f"{name}.zarr", "store", overwrite), _LAYOUT, engine)
     return open_store(out / f"{name}.zarr")

@@ -16,7 +16,7 @@ def embed(model_path: str, data: Data, out: str, run: Run, *, overwrite: bool = 
     destination.check()
     method = load_model(model_path).method_
     model_digest = read_manifest(local_path(model_path), "model")["digest"]
-    with run.on(data, destination.path, method.schema_.dtype) as workspace:
+    with run.on(data, destination.path, method.schema_) as workspace:
         origin = json_digest([workspace.store.digest, model_digest])
         if destination.holds(origin):
             return False

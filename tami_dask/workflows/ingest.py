@@ -1,16 +1,17 @@
 """``ingest``: files to a store."""
 
-from tami_dask.ingestion.pipeline import write_source
-from tami_dask.ingestion.sources import source_of_files
+from tami_dask.ingestion.destinations import layout_for, write_source
 from tami_dask.store.manifests import local_path
 from tami_dask.store.publishing import Destination
-from tami_dask.workflows.runs import Data, Run
+from tami_dask.workflows.runs import Data, Run, work_bytes
 
 
-def ingest(data: Data, out: str, run: Run, *, overwrite: bool = False) -> bool:
+def ingest(
+    data: Data, out: str, run: Run, *, overwrite: bool = False, append: bool = False
+) -> bool:
     """False if the store was there already."""
-    path = local_path(out)
-    Destination(path, "store", overwrite).check()
-    source = source_of_files(data.locations, data.options)
-    with run.folder(path) as folder, run.engine(folder) as engine:
-        return write_source(source, path, data.layout, engine, overwrite=overwrite)
+    destination = Destination(local_path(out), "store", overwrite)
+    layout = layout_for(destination, data.layout, append=append)
+    files = data.files(layout)
+    with run.engine(destination.path, work_bytes(files, layout)) as engine:
+        return write_source(files, destination, layout, engine, append=append)

@@ -21,11 +21,11 @@ def describe(data: Data, run: Run) -> dict[str, Any]:
         manifest = read_manifest(path, kind)
         n_bags, width = manifest["shape"]
         return {"kind": kind, "bags": n_bags, "features": width, "sparse": manifest["sparse"]}
-    with run.folder(None) as folder:
-        description = _describe_store(run.store_of(data, folder))
-    if kind is None:
-        return {"kind": "file", **description}
-    manifest = read_manifest(path, kind)
+    if (store := data.store()) is None:
+        with run.on(data, None) as workspace:
+            return {"kind": "file", **_describe_store(workspace.store)}
+    description = _describe_store(store)
+    manifest = read_manifest(path, "store")
     layout = {"shards": len(manifest["shards"]), "format_version": manifest["format_version"]}
     return {"kind": kind, **description, **layout}
 
@@ -83,7 +83,7 @@ def _describe_model(manifest: Manifest) -> dict[str, Any]:
             for owner, parameters in owners.items()
             for name, value in parameters_from_json(parameters).items()
         },
-        **{name.rstrip("_"): value for name, value in method["state"].items()},
+        **{name.rstrip("_"): value for name, value in method["state"].items() if name != "idf_"},
         "solver": svm["solver"],
         "epochs": svm["epochs"],
         "format_version": manifest["format_version"],

@@ -10,13 +10,20 @@ from tami_dask.workflows.tables import Block, TableOutput
 
 
 def predict(
-    model_path: str, data: Data, out: str | None, run: Run, *, overwrite: bool = False
+    model_path: str,
+    data: Data,
+    out: str | None,
+    run: Run,
+    *,
+    overwrite: bool = False,
+    raw: bool = False,
 ) -> bool:
     """Write to ``out``, or without it to standard output. False if the file was there already."""
-    output = TableOutput.at(out, inputs=data.locations, overwrite=overwrite)
+    inputs = [*data.locations, *filter(None, [data.label_table])]
+    output = TableOutput.at(out, inputs=inputs, overwrite=overwrite, raw=raw)
     model = load_model(model_path)
     class_names = spell_all(model.classes_)
-    with run.on(data, output.path, model.method_.schema_.dtype) as workspace:
+    with run.on(data, output.path, model.method_.schema_) as workspace:
         scored = model.score_blocks(workspace.corpus, workspace.engine, data.name)
 
         def blocks() -> Iterator[Block]:

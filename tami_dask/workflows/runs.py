@@ -11,11 +11,13 @@ from tami_dask.engine.engine import Engine
 from tami_dask.engine.progress import Progress
 from tami_dask.engine.scratch import Scratch, work_folder
 from tami_dask.errors import InputError, notify
-from tami_dask.ingestion.pipeline import Layout, write_source
-from tami_dask.ingestion.sources import source_of_files
+from tami_dask.ingestion.destinations import write_temporary
+from tami_dask.ingestion.layout import Layout
+from tami_dask.ingestion.sources import Files
 from tami_dask.readers.batches import ReadOptions
+from tami_dask.schema import Schema
 from tami_dask.store.bag_store import BagStore
-from tami_dask.store.manifests import local_path
+from tami_dask.store.manifests import is_zarr, local_path
 
 
 @dataclass(frozen=True)
@@ -25,10 +27,23 @@ class Data:
     locations: Sequence[str]
     options: ReadOptions = field(default_factory=ReadOptions)
     layout: Layout = field(default_factory=Layout)
+    label_table: str | None = None
 
     @property
     def name(self) -> str:
         return ", ".join(self.locations)
+
+    def files(self, layout: Layout) -> Files:
+        return Files(self.locations, self.options, layout, self.label_table)
+
+    def store(self) -> BagStore | None:
+        """The store that it is, if that can be used as it stands."""
+        first = local_path(self.locations[0])
+        if len(self.locations) > 1 or not is_zarr(first) or self.label_table is not None:
+            return None
+        if self.options != ReadOptions() or self.layout != Layout():
+            notify(f"{first} is a store: options for reading files do not apply to it.")
+        return BagStore.open(first)
 
 
 @dataclass(frozen=True)
@@ -37,46 +52,45 @@ class Run:
     progress: Progress = field(default_factory=Progress)
 
     @contextmanager
-    def folder(self, out: Path | None) -> Iterator[Path]:
-        """The work folder. By default it lies beside the result, ``out``."""
+    def engine(self, out: Path | None, data_bytes: int) -> Iterator[Engine]:
+        """An engine with a work folder, which by default lies beside the result, ``out``."""
         chosen = self.resources.work_dir
         if chosen and out and chosen.is_relative_to(out):
             raise InputError(f"--work-dir {chosen} must lie outside the result, {out}.")
-        with work_folder(chosen or (out and out.parent)) as folder:
-            yield folder
-
-    @contextmanager
-    def engine(self, folder: Path, store: BagStore | None = None) -> Iterator[Engine]:
-        data_bytes = store.nbytes if store else 0
-        with open_executor(self.resources, data_bytes, self.progress) as executor:
-            if store is not None and not store.path.is_relative_to(folder):
-                executor.require_shared(store.path, "Put the store where all workers see it.")
+        with (
+            work_folder(chosen or (out and out.parent)) as folder,
+            open_executor(self.resources, data_bytes, self.progress, folder) as executor,
+        ):
             executor.require_shared(folder, "Give a --work-dir that all workers share.")
             yield Engine(executor, Scratch(folder), self.progress)
 
-    def store_of(self, data: Data, folder: Path, dtype: str | None = None) -> BagStore:
+    @contextmanager
+    def on(
+        self, data: Data, out: Path | None, model: Schema | None = None
+    ) -> Iterator["Workspace"]:
         """Files are ingested into the work folder, so all data takes one path from here on.
 
-        ``dtype`` is that of the model which they are read for.
+        They are read as ``model`` needs them.
         """
-        first = local_path(data.locations[0])
-        if len(data.locations) == 1 and first.is_dir():
-            if data.options != ReadOptions() or data.layout != Layout():
-                notify(f"{first} is a store: options for reading files do not apply to it.")
-            return BagStore.open(first)
-        # Nothing is compared with a temporary store, so the files are not read for a digest.
-        source = replace(source_of_files(data.locations, data.options), identity=None)
-        engine = Engine(scratch=Scratch(folder), progress=self.progress)
-        layout = replace(data.layout, dtype=dtype or data.layout.dtype)
-        write_source(source, folder / "data", layout, engine, overwrite=False)
-        return BagStore.open(folder / "data")
-
-    @contextmanager
-    def on(self, data: Data, out: Path | None, dtype: str | None = None) -> Iterator["Workspace"]:
-        with self.folder(out) as folder:
-            store = self.store_of(data, folder, dtype)
-            with self.engine(folder, store) as engine:
+        if (store := data.store()) is not None:
+            with self.engine(out, store.nbytes) as engine:
+                engine.executor.require_shared(
+                    store.path, "Put the store where all workers see it."
+                )
                 yield Workspace(store, Corpus.of_store(store), engine)
+            return
+        layout = replace(data.layout, text=replace(data.layout.text, keep_text=False))
+        layout = replace(layout, dtype=None, like=model) if model else layout
+        files = data.files(layout)
+        with self.engine(out, work_bytes(files, layout)) as engine:
+            assert engine.scratch.folder
+            store = write_temporary(files, engine.scratch.folder / "data", layout, engine)
+            yield Workspace(store, Corpus.of_store(store), engine)
+
+
+def work_bytes(files: Files, layout: Layout) -> int:
+    """The size that decides whether to start a cluster. A byte is far more work for an encoder."""
+    return files.nbytes * (1000 if layout.text_settings.encoder else 1)
 
 
 @dataclass(frozen=True)

@@ -16,6 +16,7 @@ from tami_dask.bags import Array
 from tami_dask.errors import InputError
 from tami_dask.store.manifests import local_path
 from tami_dask.store.publishing import check_parent, draft_path
+from tami_dask.workflows.formulas import without_formulas
 
 Block = dict[str, Array]
 Writer = Callable[[Any, Iterable[Block]], None]
@@ -28,11 +29,14 @@ class TableOutput:
     overwrite: bool = False
 
     @classmethod
-    def at(cls, out: str | None, *, inputs: Sequence[str], overwrite: bool) -> "TableOutput":
+    def at(
+        cls, out: str | None, *, inputs: Sequence[str], overwrite: bool, raw: bool = False
+    ) -> "TableOutput":
         if out is None:
             return cls(None, _write_csv)
         path = local_path(out)
-        writer = {".csv": _write_csv, ".parquet": _write_parquet}.get(Path(out).suffix.lower())
+        csv_writer = _write_csv if raw else _write_csv_for_spreadsheets
+        writer = {".csv": csv_writer, ".parquet": _write_parquet}.get(Path(out).suffix.lower())
         if writer is None:
             raise InputError(f"--out {out} must end in .csv or .parquet.")
         check_parent(path)
@@ -95,6 +99,10 @@ def _write_csv(file: Any, blocks: Iterable[Block]) -> None:
         writer.writerows(zip(*(column.tolist() for column in block.values()), strict=True))
         file.write(text.getvalue().encode())
         file.flush()
+
+
+def _write_csv_for_spreadsheets(file: Any, blocks: Iterable[Block]) -> None:
+    _write_csv(file, without_formulas(blocks))
 
 
 @dataclass(frozen=True)

@@ -6,10 +6,10 @@ from hypothesis import strategies as st
 from scipy import sparse
 
 from tami_dask import TAMI, InputError, Notice, ingest, read_bags
-from tami_dask.engine.corpus import Corpus
 from tami_dask.engine.engine import Engine
-from tami_dask.ingestion.pipeline import Layout, pour
-from tami_dask.ingestion.sources import source_of_files
+from tami_dask.ingestion.destinations import load_source
+from tami_dask.ingestion.layout import Layout
+from tami_dask.ingestion.sources import Files
 from tami_dask.readers.batches import ReadOptions
 from tests.helpers import as_sparse, assert_same_bags, labelled_bags, write_table
 
@@ -34,8 +34,8 @@ def test_rows_in_any_order_and_any_file_join_their_bag(
         paths.append(folder / f"{len(paths)}.csv")
         paths[-1].write_text("\n".join(lines))
     layout = Layout(sparse=is_sparse, shard_bytes=block_bytes)
-    source = source_of_files(paths, ReadOptions())
-    corpus = pour(source, layout, Engine(block_bytes=block_bytes), Corpus.in_memory)
+    source = Files(paths, ReadOptions(keep_columns="x"), layout)
+    corpus = load_source(source, layout, Engine(block_bytes=block_bytes))
     assert_same_bags(corpus, list(expected.values()))
     assert corpus.ids.tolist() == list(map(str, expected))
     assert corpus.labels.tolist() == [bag % 2 for bag in expected]

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from tami_dask import InputError, read_bags
+from tami_dask import InputError, Notice, read_bags
 from tests.helpers import assert_same_bags
 
 HEADER = """@relation shapes
@@ -82,7 +82,8 @@ def test_a_missing_feature_is_reported_with_its_line(read):
 def test_a_bad_row_is_named_or_skipped(read, caplog, row, message):
     with pytest.raises(InputError, match=rf"bags\.arff, line 10: .*{message}"):
         read(HEADER + ROW + row)
-    assert_same_bags(read(HEADER + ROW + row, skip_bad_rows=True)[0], [[[1, 2], [3, 4]]])
+    with pytest.warns(Notice, match="Skipped 1 bad row"):
+        assert_same_bags(read(HEADER + ROW + row, skip_bad_rows=True)[0], [[[1, 2], [3, 4]]])
     assert "line 10" in caplog.text
 
 

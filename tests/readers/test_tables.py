@@ -1,4 +1,6 @@
+import bz2
 import gzip
+import re
 
 import numpy as np
 import pandas as pd
@@ -7,20 +9,11 @@ import pyarrow.parquet as pq
 import pytest
 
 from tami_dask import InputError, Notice, read_bags
-from tami_dask.readers import delimited
+from tami_dask.readers import parquet, text_files
 from tests.helpers import assert_same_bags
 
 CLEAN = "bag,label,x,y\n007,a,1,2\n007,a,3,4.5\nNA,b,-1,1e3\n1e5,,0,0\n"
 BAGS = [[[1, 2], [3, 4.5]], [[-1, 1000]], [[0, 0]]]
-
-
-@pytest.fixture
-def read(tmp_path):
-    def write_and_read(content, name="table.csv", **options):
-        (tmp_path / name).write_bytes(content.encode() if isinstance(content, str) else content)
-        return read_bags(tmp_path / name, **options)[0]
-
-    return write_and_read
 
 
 def assert_is_the_clean_table(corpus):
@@ -45,6 +38,17 @@ def assert_is_the_clean_table(corpus):
         CLEAN.replace("007", '"007"'),
         CLEAN.replace("bag,label", "Bag ID,CLASS"),
         "\n\n" + CLEAN.replace("\n", "\n\n,,,\n  \n"),
+        CLEAN.replace(",", ";").replace(".", ","),
+        CLEAN.replace("4.5", '"4,5"'),
+        CLEAN.replace(",", ";").replace("\n", "\r\n").join(["sep=;\r\n", ""]),
+        CLEAN.replace("007,a", ' "007" , "a"'),
+        CLEAN.replace("\n", "\r\r\n"),
+        CLEAN.replace(",,", ',"",').replace(",", "   "),
+        "# exported on Monday, at noon\n" + CLEAN,
+        "# " + CLEAN,
+        CLEAN.encode("utf-16"),
+        ("\ufeff" + CLEAN.replace(",", "\t").replace("\n", "\r\n")).encode("utf-16-be"),
+        CLEAN.encode("utf-32"),
     ],
     ids=repr,
 )
@@ -52,8 +56,41 @@ def test_a_table_as_people_save_it(read, text):
     assert_is_the_clean_table(read(text))
 
 
-def test_compressed_and_oddly_named_files(read):
-    assert_is_the_clean_table(read(gzip.compress(CLEAN.encode()), "table.csv.gz"))
+@pytest.mark.parametrize(
+    "title", ["Results\n", "Results,,,\n,,,\n", "Bag, label and sizes\n", "Run 7\n\nby,me,in,May\n"]
+)
+def test_a_title_above_the_header_is_left_out_aloud(read, title):
+    with pytest.warns(Notice, match="above the table"):
+        assert_is_the_clean_table(read(title + CLEAN))
+
+
+def test_another_encoding_by_name(read):
+    assert read("bag,x\nZoë €,1".encode("cp1252"), encoding="cp1252").ids.tolist() == ["Zoë €"]
+    assert_is_the_clean_table(read(CLEAN.encode("utf-16-le"), encoding="utf-16-le"))
+    with pytest.raises(InputError, match="--encoding klingon is unknown"):
+        read(CLEAN, encoding="klingon")
+
+
+def test_a_comma_that_may_part_thousands_needs_the_option(read):
+    with pytest.raises(InputError, match=r"'1,234'.*--decimal-comma"):
+        read("bag;x\na;1,234")
+    assert read("bag;x\na;1,234", decimal_comma=True)[0].tolist() == [[1.234]]
+    with pytest.raises(InputError, match=r"line 1202: .*'1\.234'.*has decimal commas"):
+        read("bag;x\n" + "a;0,5\n" * 1200 + "a;1.234")
+
+
+@pytest.mark.parametrize(
+    ("suffix", "pack"),
+    [("gz", gzip.compress), ("bz2", bz2.compress), ("zst", lambda b: pa.compress(b, "zstd", True))],
+)
+def test_compressed_files(read, suffix, pack):
+    packed = pack(CLEAN[:20].encode()) + pack(CLEAN[20:].encode())
+    assert_is_the_clean_table(read(packed, f"table.csv.{suffix}"))
+    with pytest.raises(InputError, match="cannot be read to its end"):
+        read(packed[:-6], f"table.csv.{suffix}")
+
+
+def test_an_oddly_named_file(read):
     assert_is_the_clean_table(read(CLEAN, "table.dat", format="csv"))
     with pytest.raises(InputError, match="--format"):
         read(CLEAN, "table.dat")
@@ -89,11 +126,11 @@ def test_a_column_that_is_plainly_no_feature_is_left_out_aloud(read, name):
         (CLEAN.replace("4.5", ""), "line 3: bag '007', column 'y' is NaN or missing"),
         (CLEAN.replace("-1", "-inf"), "line 4: bag 'NA', column 'x' is infinite"),
         (CLEAN.replace("\n", "\n\n").replace("-1", "x"), "line 7: bag 'NA', column 'x' holds 'x'"),
-        (CLEAN.replace(",", ";").replace("4.5", "4,5"), "'4,5'.*decimals with a point"),
+        (CLEAN.replace(",", ";").replace("-1", "1,5"), "'1,5'.*decimals with a point"),
         (CLEAN.replace("a,3", "b,3"), "line 3: bag '007' has conflicting labels, 'a' earlier"),
         (CLEAN + "007,,1,1\n", "line 6: bag '007' has conflicting labels"),
         (CLEAN.replace("NA", ""), "line 4: the bag column 'bag' is empty"),
-        (CLEAN.replace(",1e3", ""), "line 4 has 3 cells, but the header has 4"),
+        (CLEAN.replace(",1e3", ""), "line 4: the row has 3 cells, but the table has 4"),
         (CLEAN.replace("NA", '"NA'), "line 4: a quote is not closed"),
         ('x,bag,label\n1,a,"no\n2,b,no\n3,c,yes\n', "line 2: a quote is not closed"),
         ('bag,x\na,1\n"b,2\nc,3\n"d,4\n', "line 3: a quote is not closed"),
@@ -103,9 +140,11 @@ def test_a_column_that_is_plainly_no_feature_is_left_out_aloud(read, name):
         ("bag,label\n1,a\n", "no feature columns"),
         ("bag,label,x\n", "no rows"),
         ("bag,label,x", "no rows"),
-        ("", "is empty"),
-        (CLEAN.encode("utf-16"), "not UTF-8"),
-        (CLEAN.replace("NA", "é").encode("cp1252"), "not UTF-8"),
+        ("", "no rows"),
+        (CLEAN.encode("utf-16-le"), "UTF-16 without a byte order mark"),
+        (b"PK\x03\x04", "Excel workbook"),
+        ("bag,x,y\n" + "a,1,2,3\n" * 5, "line 2: the row has 4 cells"),
+        (CLEAN.replace("NA", "é").encode("cp1252"), "line 4: it is not UTF-8.*--encoding cp1252"),
     ],
 )
 def test_a_bad_table_is_refused_with_the_place_and_cause(read, text, message):
@@ -114,7 +153,7 @@ def test_a_bad_table_is_refused_with_the_place_and_cause(read, text, message):
 
 
 def test_bags_and_line_numbers_across_many_batches(read, monkeypatch):
-    monkeypatch.setattr(delimited, "_BLOCK_BYTES", 64)
+    monkeypatch.setattr(text_files, "CHUNK_BYTES", 64)
     ids = ["a"] * 3 + ["long"] * 90 + list("bcdefghijklmnopq")
     text = "bag,x\n" + "".join(f"{bag},{row}\n" for row, bag in enumerate(ids))
     expected = np.split(np.arange(len(ids))[:, None], [3, *range(93, len(ids))])
@@ -143,7 +182,10 @@ def test_parquet_of_any_numeric_type_with_a_pandas_index(tmp_path):
 
 @pytest.mark.parametrize(
     ("cells", "message"),
-    [([1, None], "row 2: bag '8', column 'x' is NaN"), ([[1], [2]], "row 1: .* not a number")],
+    [
+        ([1, None], "row 2: bag '8', column 'x' is NaN"),
+        ([[1], [2, 3]], "row 2: .* list of 1 numbers"),
+    ],
 )
 def test_a_bad_parquet_cell_is_named(tmp_path, cells, message):
     pq.write_table(pa.table({"bag": [7, 8], "x": cells}), tmp_path / "t.parquet")
@@ -151,7 +193,40 @@ def test_a_bad_parquet_cell_is_named(tmp_path, cells, message):
         read_bags(tmp_path / "t.parquet")
 
 
-@pytest.mark.parametrize("name", ["t.parquet", "t.mat", "t.csv.gz"])
+@pytest.mark.parametrize("name", ["t.parquet", "t.mat"])
 def test_a_file_that_is_not_what_its_name_says(read, name):
     with pytest.raises(InputError, match="cannot be read as"):
         read(CLEAN, name)
+
+
+def test_parquet_rows_are_counted_across_its_groups(tmp_path, monkeypatch):
+    monkeypatch.setattr(parquet, "BLOCK_BYTES", 1)
+    vectors = [[row, -row] for row in range(9)]
+    table = pa.table({"bag": list("aaaabbbbc"), "meta": [{"vector": v} for v in vectors]})
+    pq.write_table(table, tmp_path / "t.parquet", row_group_size=3)
+    corpus, _ = read_bags(tmp_path / "t.parquet")
+    assert_same_bags(corpus, [vectors[:4], vectors[4:8], vectors[8:]])
+    assert corpus.feature_names == ["meta.vector[0]", "meta.vector[1]"]
+    table = table.append_column("x", pa.array([0] * 7 + [None, 0]))
+    pq.write_table(table, tmp_path / "t.parquet", row_group_size=3)
+    with pytest.raises(InputError, match="row 8: bag 'b'"):
+        read_bags(tmp_path / "t.parquet")
+
+
+def test_skipped_rows_are_counted_and_listed(read, caplog):
+    bad = [b"q,b,x,1", b",b,1,1", b"q,b,1", b'q,"b,1,1', b"q,b,nan,1", b"\xe9,b,1,1", b"q,b,1,y"]
+    lines = CLEAN.encode().splitlines()
+    with pytest.warns(Notice, match="Skipped 7 bad row"):
+        corpus = read(b"\n".join([*lines[:2], *bad, *lines[2:]]), skip_bad_rows=True)
+    assert_is_the_clean_table(corpus)
+    listed = [int(line) for line in re.findall(r"Skipped .*table.csv, line (\d+): ", caplog.text)]
+    assert sorted(listed) == list(range(3, 10))
+
+
+def test_limits_are_refused_by_name(read, monkeypatch):
+    with pytest.raises(InputError, match="200,002 columns; a table may have 200,000"):
+        read("bag" + ",x" * 200_001)
+    monkeypatch.setattr(text_files, "CHUNK_BYTES", 100)
+    monkeypatch.setattr(text_files, "LONGEST_ROW_BYTES", 2000)
+    with pytest.raises(InputError, match="line 3: the row is longer than"):
+        read('bag,x\na,1\n"b,2\n' + "c,3\n" * 1000)

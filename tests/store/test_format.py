@@ -1,21 +1,31 @@
 """The examples under storage/ hold the promise that every released format keeps opening."""
 
 import json
+import shutil
 
 import numpy as np
 import pytest
 import xxhash
 import zarr
+from sklearn.feature_extraction.text import HashingVectorizer
 
 from tami_dask import ingest, load_model, open_store
 from tami_dask.store.manifests import FORMAT_VERSION
-from tests.helpers import ROOT, assert_same_bags, dense
+from tests.helpers import ROOT, assert_same_bags, dense, texts_by_id
 
-V1 = ROOT / "storage/v1"
+V1, V2 = ROOT / "storage/v1", ROOT / "storage/v2"
 BAGS = [[[0, 1], [1, 2]], [[0, 2]], [[5, 0], [6, 1], [7, 0]], [[7, 0.5]], [[3, 3]]]
 SCORES_WHEN_SAVED = {
     "dense": [-0.999954, -1.065760, 1.000000, 1.183957, -1.207899],
     "sparse": [-0.999671, -0.999779, 0.999725, 0.999725, -0.845129],
+    "text": [0.387079, 0.398904, -0.233212, -0.700105, 0.048765],
+}
+TEXTS = {
+    "007": ["Green tea is mild.", "Brew the tea briefly."],
+    "NA": ["Tea with lemon."],
+    "1e5": ["Rain all day.", ""],
+    "zoë": ["Más rain tomorrow."],
+    "new": ["Tea in the rain."],
 }
 
 
@@ -61,3 +71,27 @@ def test_plain_zarr_and_the_specification_suffice_to_read_and_check_a_store():
             assert xxhash.xxh3_128_hexdigest(bytes(values)) == description["digest"]
         bags += np.split(shard["instances"][...], shard["offsets"][1:-1])
     assert [bag.tolist() for bag in bags] == BAGS
+
+
+def test_version_2_opens_whole(cli):
+    store, model = open_store(V2 / "text.zarr"), load_model(V2 / "text.model")
+    assert texts_by_id(store) == TEXTS
+    assert store.labels.tolist() == ["tea", "tea", "rain", "rain", None]
+    vectoriser = HashingVectorizer(
+        n_features=64, ngram_range=(1, 2), alternate_sign=False, norm=None
+    )
+    assert_same_bags(store, list(map(vectoriser.transform, TEXTS.values())))
+    for bags in store, list(TEXTS.values()):
+        np.testing.assert_allclose(
+            model.decision_function(bags), SCORES_WHEN_SAVED["text"], atol=1e-5
+        )
+    for name in "text.zarr", "text.model":
+        assert "intact" in cli("verify", V2 / name).out
+    shard = zarr.open_group(V2 / "text.zarr", mode="r")["shards/000000"]
+    start, stop = shard["text_offsets"][-2:]
+    assert shard["text_bytes"][start:stop].tobytes().decode() == "Más rain tomorrow."
+
+
+def test_a_store_of_version_1_can_be_appended_to(tmp_path):
+    shutil.copytree(V1 / "dense.zarr", tmp_path / "store")
+    assert_same_bags(ingest([[[8, 9]]], tmp_path / "store", append=True), [*BAGS, [[8, 9]]])

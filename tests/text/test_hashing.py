@@ -9,7 +9,6 @@ from hypothesis import strategies as st
 from sklearn.feature_extraction.text import HashingVectorizer
 from sklearn.utils import murmurhash3_32
 
-from tami_dask.errors import InputError
 from tami_dask.kernels import tokens
 from tami_dask.text.hashing import hash_counts
 
@@ -100,18 +99,3 @@ def test_memory_does_not_grow_with_the_number_of_ngrams():
         tracemalloc.stop()
     assert counts.sum() == 3 * 13 * 400_000 - 3
     assert peak < 4 * texts.nbytes  # Most of which is reserved, and never touched.
-
-
-@pytest.mark.parametrize(
-    ("width", "analyzer", "ngrams", "message"),
-    [
-        (0, "word", (1, 1), "width must be a whole number of at least 1"),
-        (2**24 + 1, "word", (1, 1), "at most 16,777,216"),
-        (8, "char_wb", (1, 1), "one of 'word', 'char'"),
-        (8, "word", (0, 1), "shortest n-gram"),
-        (8, "word", (3, 2), "longest n-gram.* at least 3"),
-    ],
-)
-def test_bad_settings_are_refused(width, analyzer, ngrams, message):
-    with pytest.raises(InputError, match=message):
-        hash_counts(arrow(["text"]), width, analyzer, ngrams, "float32")

@@ -7,7 +7,6 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tami_dask.errors import InputError
 from tami_dask.text.splitting import UNITS, split_texts
 
 FRAGMENTS = [*"aI1.!?\"') \t\n\r\0\x85\u3000\u3002\u300d", "\r\n", "Dr", "word", ". "]
@@ -71,8 +70,3 @@ def test_sentences(marked, case):
 @pytest.mark.parametrize("repeated", [".", ")", " ", "\n ", "a. ", "\u3002", '."'])
 def test_long_runs_do_not_stall(repeated):
     assert len(split(["Go.\n" + repeated * 100_000 + "on"], "sentences")[0]) <= 3
-
-
-def test_an_unknown_unit_is_refused():
-    with pytest.raises(InputError, match="'lines', 'sentences', 'paragraphs', not 'words'"):
-        split(["text"], "words")

@@ -1,0 +1,63 @@
+"""C4.5: rows in ``NAME.data``, whose columns ``NAME.names`` declares. The class comes last."""
+
+import re
+from dataclasses import replace
+from pathlib import Path
+
+from tami_dask.errors import InputError, inform
+from tami_dask.readers import column_names as named
+from tami_dask.readers.bad_rows import BadRows
+from tami_dask.readers.batches import Piece, Request
+from tami_dask.readers.columns import Sample, choose_columns
+from tami_dask.readers.delimited import DelimitedTable
+from tami_dask.readers.text_files import TextFile
+
+
+def names_file_of(path: Path) -> Path:
+    return path.with_name(re.sub(r"(?i)\.(data|test)(\.\w+)?$", "", path.name) + ".names")
+
+
+def cut_c45(path: Path, request: Request, folder: Path) -> list[Piece]:
+    kinds = _attributes(names_file_of(path), request)
+    names = [*kinds, "class"]
+    unused = [name for name, kind in kinds.items() if kind in ("ignore", "label")]
+    if request.bag_column is None and not any(named.is_named(name, named.BAG) for name in kinds):
+        request = replace(request, bag_column=names[0])
+    # By the field's custom the second attribute names the instance, unless it is continuous.
+    if len(kinds) > 1 and not kinds[names[1]].startswith("continuous"):
+        unused.append(names[1])
+    taken = {named.find_column(path, names, c, "A column option") for c in request.named_columns}
+    unused = [
+        name
+        for name in dict.fromkeys(unused)
+        if names.index(name) not in taken and not named.is_named(name, named.BAG)
+    ]
+    if unused:
+        inform(f"{path}: {', '.join(map(repr, unused))} names instances, and is no feature")
+    request = replace(request, exclude_columns=(*request.exclude_columns, *unused))
+    columns = choose_columns(Sample(path, names, [()] * len(names)), request)
+    table = _C45Table(",", False, 1, columns, BadRows(str(path), request.skip_bad_rows))
+    return table.pieces(TextFile.at(path, request), folder)
+
+
+class _C45Table(DelimitedTable):
+    def tidied(self, text: bytes) -> bytes:
+        """Without comments and each row's full stop, and with an empty cell for ``?``."""
+        text = re.sub(rb"\|.*", b"", text)
+        text = re.sub(rb"(?m)\.[ \t]*$", b"", text)
+        return re.sub(rb"(?m),[ \t]*\?[ \t]*(?=,|$)", b",", text)
+
+
+def _attributes(path: Path, request: Request) -> dict[str, str]:
+    """Each attribute's declaration, by its name."""
+    if not path.is_file():
+        raise InputError(f"{path} is missing. C4.5 needs it to name the columns.")
+    lines = TextFile.at(path, request).lines(BadRows(str(path), skip=False))
+    declarations = (re.fullmatch(r"([^:|]+):([^|]*)(\|.*)?", line) for _, line in lines)
+    kinds = {found[1].strip(): found[2].strip(" \t.").lower() for found in declarations if found}
+    if not kinds:
+        raise InputError(
+            f"{path} declares no attribute, as in 'width: continuous.'. To read the data as a "
+            "table without it, give --format csv."
+        )
+    return kinds

@@ -1,0 +1,37 @@
+"""Sublinear TF-IDF: ``(1 + ln tf) · (1 + ln((1 + N) / (1 + df)))``, then rows of length 1."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from tami_dask.bags import Array, Bags, csr
+
+Frequencies = tuple[int, Array, Array]
+"""A number of instances, the columns that they use, and how many of them use each."""
+
+
+def frequencies(bags: Bags) -> Frequencies:
+    counts: Any = bags.instances
+    users = np.bincount(counts.indices)
+    columns = np.flatnonzero(users)
+    return counts.shape[0], columns, users[columns]
+
+
+def inverse_frequencies(blocks: Iterable[Frequencies], width: int) -> Array:
+    n_instances, users = 0, np.zeros(width, dtype=np.int64)
+    for count, columns, block_users in blocks:
+        n_instances += count
+        users[columns] += block_users
+    return 1 + np.log((1 + n_instances) / (1 + users))
+
+
+def weighted(bags: Bags, idf: Array) -> Bags:
+    counts: Any = bags.instances
+    values = (1 + np.log(counts.data)) * idf[counts.indices].astype(counts.dtype, copy=False)
+    lengths = np.diff(counts.indptr)
+    filled = np.flatnonzero(lengths)
+    norms = np.sqrt(np.add.reduceat(np.square(values, dtype=np.float64), counts.indptr[filled]))
+    values /= np.repeat(norms.astype(values.dtype), lengths[filled])
+    return replace(bags, instances=csr(values, counts.indices, counts.indptr, counts.shape[1]))

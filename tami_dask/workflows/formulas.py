@@ -1,0 +1,36 @@
+"""Cells that a spreadsheet would run as formulas."""
+
+import re
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+
+from tami_dask.bags import Array
+from tami_dask.classes import as_number
+from tami_dask.errors import notify
+
+_SIGNS = "=+\\-@\uff1d\uff0b\uff0d\uff20"  # East Asian versions of Excel take the wide ones too.
+# Where semicolons or tabs part the cells, quotes do not protect what follows one, or a line break.
+_FORMULA_START = re.compile(rf"(?:^|(?<=[;\t\r\n]))(?=[^\S\t\r\n]*+\"*+[{_SIGNS}])|^(?=[\t\r])")
+
+
+def without_formulas(blocks: Iterable[dict[str, Array]]) -> Iterator[dict[str, Array]]:
+    """The table with an apostrophe before whatever could start a formula. Numbers stay."""
+    n_escaped = 0
+    for block in blocks:
+        escaped = dict(block)
+        for name, cells in block.items():
+            if cells.dtype.kind in "OU":
+                escaped[name] = np.array([_escaped(cell) for cell in cells.tolist()], dtype=object)
+                n_escaped += int((escaped[name] != cells).sum())
+        yield escaped
+    if n_escaped:
+        notify(
+            f"Put an apostrophe in {n_escaped:,} cell(s) that a spreadsheet would run as formulas. "
+            "--raw, Parquet and standard output give the exact values."
+        )
+
+
+def _escaped(cell: str) -> str:
+    escaped = _FORMULA_START.sub("'", cell)
+    return cell if escaped == cell or as_number(cell) is not None else escaped

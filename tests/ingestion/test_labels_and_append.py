@@ -1,0 +1,134 @@
+import numpy as np
+import pytest
+
+from tami_dask import InputError, JobError, Notice, ingest, open_store, read_bags
+from tami_dask.store import appending
+from tests.helpers import assert_same_bags, contents, texts_by_id
+
+
+@pytest.fixture(autouse=True)
+def write(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+    def write_file(name, text):
+        (tmp_path / name).write_text(text)
+        return name
+
+    write_file("posts.csv", "bag,text\n007,one\nNA,two\n007,three\n")
+    return write_file
+
+
+@pytest.mark.parametrize(
+    ("table", "options"),
+    [
+        ("bag,label\nNA,b\n007,a\n007,a", {}),
+        ("Class;note;ID\nb;x;NA\na;y;007", {}),
+        ("NA,b\n007,a", {}),
+        ("slide_id,age,grade\nNA,70,b\n007,8,a", {"label_column": "grade"}),
+    ],
+)
+def test_labels_from_a_table(write, table, options):
+    assert read_bags("posts.csv", labels=write("y.csv", table), **options)[1].tolist() == ["a", "b"]
+
+
+def test_what_the_table_and_the_data_lack_is_counted(write):
+    with pytest.warns(Notice) as notices:
+        _, y = read_bags("posts.csv", labels=write("y.csv", "bag,label\n7,a\n8,a\nNA,b"))
+    assert y.tolist() == [None, "b"]
+    lacking, surplus = (str(notice.message) for notice in notices)
+    assert "lacks 1 of the 2 bags" in lacking
+    assert "lists 2 id(s) that no bag has" in surplus
+
+
+@pytest.mark.parametrize(
+    ("table", "message"),
+    [
+        ("bag,label\n7,a", "none of the bags.*'7'.*'007', 'NA'"),
+        ("bag,label\n007,a\nNA,b\n007,b", r"y\.csv, line 4: bag '007' has conflicting labels"),
+        ("bag,age,grade\n007,1,a", "--label-column"),
+    ],
+)
+def test_a_bad_table_of_labels(write, table, message):
+    with pytest.raises(InputError, match=message):
+        ingest("posts.csv", "store", labels=write("y.csv", table))
+
+
+def test_labels_for_a_folder_that_holds_their_table_and_for_a_store(tmp_path, write, cli):
+    (tmp_path / "posts.csv").unlink()
+    np.save("a.npy", np.eye(2))
+    ingest(".", "store", labels=write("y.csv", "bag,label\na,old"))
+    assert open_store("store").labels.tolist() == ["old"]
+    assert "new: 1" in cli("info", "store", "--labels", write("y.csv", "bag,label\na,new")).out
+
+
+def test_append_reads_as_the_store_does_and_keeps_its_shards(tmp_path, write, cli):
+    options = "--word-ngrams", 2, "--hash-width", "2^10", "--dtype", "float64"
+    cli("ingest", "posts.csv", "--out", "store", "--append", *options)
+    old_shards = contents(tmp_path / "store/shards")
+    write("more.csv", "bag,label,text\nnew,1,four five")
+    cli("ingest", "more.csv", "--out", "store", "--append")
+    cli("ingest", "posts.csv", "more.csv", "--out", "whole", *options)
+    store, whole = open_store("store"), open_store("whole")
+    assert_same_bags(store, list(whole))
+    assert (texts_by_id(store), store.schema) == (texts_by_id(whole), whole.schema)
+    assert store.labels.tolist() == [None, None, 1]
+    assert contents(tmp_path / "store/shards").items() >= old_shards.items()
+    assert "intact" in cli("verify", "store").out
+
+
+@pytest.mark.parametrize(
+    ("text", "options", "message"),
+    [
+        ("bag,text\nnew,a\nNA,b", {}, r"more\.csv: the store already has a bag 'NA'"),
+        ("bag,text\nnew,a\n,b", {}, "line 3"),
+        ("bag,x\nnew,1", {}, "holds numbers, but the store has text"),
+        ("bag,text\nnew,a", {"char_ngrams": 2}, "was made with --word-ngrams 1-1"),
+        ("bag,text\nnew,a", {"dtype": "float64"}, "is sparse float32"),
+        ("bag,text\nnew,a", {"overwrite": True}, "Give one of them"),
+    ],
+)
+def test_a_failed_append_leaves_the_store_as_it_was(tmp_path, write, text, options, message):
+    ingest("posts.csv", "store")
+    write("more.csv", text)
+    before = contents(tmp_path)
+    with pytest.raises(InputError, match=message):
+        ingest("more.csv", "store", append=True, **options)
+    assert contents(tmp_path) == before
+
+
+def test_appended_columns_are_matched_by_name_and_numbered_bags_go_on(write):
+    ingest([[[1, 2]]], "store", feature_names="xy")
+    ingest([[[3, 4]]], "store", append=True)
+    store = ingest(write("more.csv", "bag,y,x\nc,6,5"), "store", append=True)
+    assert_same_bags(store, [[[1, 2]], [[3, 4]], [[5, 6]]])
+    assert store.ids.tolist() == ["0", "1", "c"]
+
+
+def test_numbered_bags_never_take_an_id_or_come_twice(write):
+    ingest([["one"]], "store", ids=["2"])
+    ingest(write("more.jsonl", '{"texts": ["two"]}'), "store", append=True)
+    with pytest.raises(InputError, match=r"already has the bags of more.jsonl"):
+        ingest("more.jsonl", "store", append=True)
+    with pytest.raises(InputError, match="already has a bag '2'"):
+        ingest([["three"]], "store", append=True)
+
+
+def test_an_append_that_dies_at_the_last_moment_can_be_repeated(monkeypatch):
+    ingest([["one"]], "store")
+    with monkeypatch.context() as patch:
+        patch.setattr(appending, "write_manifest", lambda *_: 1 / 0)
+        with pytest.raises(ZeroDivisionError):
+            ingest([["lost"], ["too"]], "store", append=True, shard_size=1)
+    assert texts_by_id(open_store("store")) == {"0": ["one"]}
+    assert texts_by_id(ingest([["two"]], "store", append=True)) == {"0": ["one"], "1": ["two"]}
+
+
+def test_of_two_appends_at_once_the_later_is_refused():
+    def bags_during_another_append():
+        ingest([["other"]], "store", append=True)
+        yield ["mine"]
+
+    ingest([["one"]], "store")
+    with pytest.raises(JobError, match=r"changed .* meanwhile"):
+        ingest(bags_during_another_append(), "store", append=True)
+    assert texts_by_id(open_store("store")) == {"0": ["one"], "1": ["other"]}

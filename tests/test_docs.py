@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from tami_dask import TAMI, BagClassifier
-from tests.helpers import ROOT, labelled_bags, write_table
+from tests.helpers import ROOT, labelled_bags, text_bags, write_json_lines, write_table
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), ROOT / "storage/FORMAT.md"]
 
@@ -16,6 +16,10 @@ def test_examples(tmp_path, monkeypatch, cli):
     monkeypatch.chdir(tmp_path)
     bags, y = labelled_bags()
     write_table(tmp_path / "bags.csv", bags, np.array(["cat", "dog"])[y])
+    (tmp_path / "dumps").mkdir()
+    users, topics = text_bags()
+    rows = [{"bag": n, "label": int(topics[n]), "texts": texts} for n, texts in enumerate(users)]
+    write_json_lines(tmp_path / "dumps/1.jsonl", rows)
     for page in PAGES:
         namespace = {"__name__": "__main__"}
         for language, code in re.findall(r"```(sh|python)\n(.*?)```", page.read_text(), re.DOTALL):

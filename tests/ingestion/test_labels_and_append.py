@@ -105,12 +105,12 @@ def test_appended_columns_are_matched_by_name_and_numbered_bags_go_on(write):
 
 
 def test_numbered_bags_never_take_an_id_or_come_twice(write):
-    ingest([["one"]], "store", ids=["2"])
+    ingest([["one"]], "store", ids=["3"])
     ingest(write("more.jsonl", '{"texts": ["two"]}'), "store", append=True)
     with pytest.raises(InputError, match=r"already has the bags of more.jsonl"):
         ingest("more.jsonl", "store", append=True)
-    with pytest.raises(InputError, match="already has a bag '2'"):
-        ingest([["three"]], "store", append=True)
+    with pytest.raises(InputError, match="already has a bag '3'"):
+        ingest([["three"], ["four"]], "store", append=True)
 
 
 def test_an_append_that_dies_at_the_last_moment_can_be_repeated(monkeypatch):

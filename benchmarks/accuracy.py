@@ -4,6 +4,7 @@ Run with: uv run python benchmarks/accuracy.py DATA_FOLDER
 """
 
 import argparse
+import gzip
 import tempfile
 import warnings
 from collections.abc import Sequence
@@ -25,6 +26,18 @@ def cross_validate(path: Path) -> None:
         scores = cross_val_score(BagClassifier(kernel=kernel), bags, y, cv=folds)
         repeats = 100 * scores.reshape(10, 10).mean(axis=1)
         print(f"{path.stem}, {kernel}: {repeats.mean():.1f} ± {repeats.std():.1f}")
+
+
+def movie_reviews(path: Path, folder: Path) -> None:
+    lines = gzip.decompress(path.read_bytes()).splitlines()
+    np.random.default_rng(0).shuffle(lines)
+    (folder / "shuffled.jsonl").write_bytes(b"\n".join(lines))
+    for source in path, folder / "shuffled.jsonl":
+        bags = ingest(source, folder / f"{source.stem}.zarr")
+        by_id, y = np.argsort(bags.ids), bags.labels  # So that both get the same folds.
+        splits = StratifiedKFold(5, shuffle=True, random_state=0).split(by_id, y[by_id])
+        folds = [(np.sort(by_id[train]), np.sort(by_id[test])) for train, test in splits]
+        print(f"{source.name}: {cross_val_score(BagClassifier(), bags, y, cv=folds).mean():.2%}")
 
 
 def compare_solvers(name: str, method: TAMI, splits: Sequence[tuple[Corpus, Corpus]]) -> None:
@@ -58,6 +71,7 @@ def main() -> None:
         cross_validate(data / "paper" / name)
 
     with tempfile.TemporaryDirectory() as folder:
+        movie_reviews(data / "text/movie_reviews.jsonl.gz", Path(folder))
         bags, y = read_bags(data / "classic/component.mat")
         store = ingest(bags[np.argsort(y, kind="stable")], f"{folder}/component", shard_size="1MB")
         folds = StratifiedKFold(10, shuffle=True, random_state=0).split(store, store.labels)

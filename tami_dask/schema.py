@@ -30,12 +30,32 @@ class TextSettings:
 
 
 @dataclass(frozen=True)
+class Roles:
+    """Where files had their bags, labels and text. Later files are searched there first."""
+
+    bag: str | None = None
+    label: str | None = None
+    text: str | None = None
+    has_bag_folders: bool = False
+
+    @property
+    def columns(self) -> tuple[str | None, ...]:
+        return self.bag, self.label, self.text
+
+    @property
+    def plain_text_name(self) -> str:
+        """``Texts`` and ``text`` are the same column."""
+        return (self.text or "").lower().removesuffix("s")
+
+
+@dataclass(frozen=True)
 class Schema:
     n_features: int
     dtype: str
     sparse: bool
     feature_names: tuple[str, ...] | None = None
     text: TextSettings | None = None
+    roles: Roles = field(default=Roles(), compare=False)
 
     @classmethod
     def of(
@@ -56,9 +76,8 @@ class Schema:
         names, text = fields["feature_names"], fields.get("text")
         if text is not None:
             text = TextSettings(**{**text, "ngrams": text["ngrams"] and tuple(text["ngrams"])})
-        return cls(
-            fields["features"], fields["dtype"], fields["sparse"], names and tuple(names), text
-        )
+        shape = fields["features"], fields["dtype"], fields["sparse"]
+        return cls(*shape, names and tuple(names), text, Roles(**fields.get("roles", {})))
 
     def to_json(self) -> dict[str, Any]:
         return {
@@ -67,6 +86,7 @@ class Schema:
             "sparse": self.sparse,
             "feature_names": self.feature_names and list(self.feature_names),
             "text": self.text and asdict(self.text),
+            "roles": asdict(self.roles),
         }
 
     @property
@@ -123,7 +143,7 @@ class Schema:
         """``rows`` in this layout and dtype, with the columns taken in ``order``."""
         if order is not None:
             rows = rows[:, order]
-        with np.errstate(over="ignore"):  # `check_values` reports what does not fit.
+        with np.errstate(over="ignore"):  # `bad_values` finds what does not fit.
             rows = rows.astype(self.dtype, copy=False)
         return as_csr(rows) if self.sparse else np.ascontiguousarray(as_dense(rows))
 

@@ -12,6 +12,7 @@ from tests.helpers import ROOT, labelled_bags, text_bags, write_json_lines, writ
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), ROOT / "storage/FORMAT.md"]
 
 
+@pytest.mark.slow
 def test_examples(tmp_path, monkeypatch, cli):
     monkeypatch.chdir(tmp_path)
     bags, y = labelled_bags()

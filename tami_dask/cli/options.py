@@ -60,6 +60,9 @@ class Reading:
     labels: Annotated[
         str | None, _reading(metavar="FILE", help="A table of bag ids and their labels.")
     ] = None
+    labels_id_column: Annotated[
+        str | None, _column(help="The column of bag ids in the --labels table.")
+    ] = None
     header: Annotated[
         bool | None, _reading("--header/--no-header", help="Whether a CSV file has a header.")
     ] = None
@@ -70,9 +73,10 @@ class Reading:
         bool | None,
         _reading("--decimal-comma/--decimal-point", help="Default: as the first rows show."),
     ] = None
-    no_quotes: Annotated[
-        bool, _reading("--no-quotes", help="Quotes in a CSV file are ordinary characters.")
-    ] = False
+    quotes: Annotated[
+        bool | None,
+        _reading("--quotes/--no-quotes", help="Whether quotes enclose cells in CSV. Default: yes."),
+    ] = None
     skip_bad_rows: Annotated[
         bool, _reading("--skip-bad-rows", help="List bad rows and go on, instead of stopping.")
     ] = False
@@ -130,8 +134,9 @@ class Reading:
             self.header,
             self.encoding,
             self.decimal_comma,
-            not self.no_quotes,
+            self.quotes,
             self.skip_bad_rows,
+            self.labels_id_column,
         )
         text = TextOptions(
             self.split, self.hash_width, self.word_ngrams, self.char_ngrams, self.encoder, keep_text

@@ -40,8 +40,8 @@ def reporting(*, results_stream_to_stdout: bool = False) -> Iterator["LogDisplay
 def print_description(description: Mapping[str, Any]) -> None:
     width = max(map(len, description))
     for name, value in description.items():
-        if name in ("settings", "text") and value:
-            shown = {key: item for key, item in value.items() if name != "text" or item is not None}
+        if name in ("settings", "text", "roles") and value:
+            shown = {key: item for key, item in value.items() if item or name == "settings"}
             lines = [f"{key}: {_in_words(item)}" for key, item in shown.items()]
         else:
             lines = [] if value is None else [_in_words(value)]

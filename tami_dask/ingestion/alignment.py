@@ -6,37 +6,39 @@ from typing import Any
 
 from tami_dask.bags import Array, Bags, csr
 from tami_dask.engine.shards import Adapted, Shard
-from tami_dask.errors import InputError
+from tami_dask.errors import InputError, notify
+from tami_dask.ingestion.blocks import Block, Kind
 from tami_dask.ingestion.conversion import RoundingWatch
-from tami_dask.ingestion.reading import Block, Kind
-from tami_dask.schema import Schema
+from tami_dask.schema import Roles, Schema
 
 
 class Alignment:
-    """The first block sets the features, unless a store that the bags join has done so."""
+    """The first block sets the features, unless they are fixed by a store that the bags join."""
 
-    def __init__(self, store: Schema | None, least_width: int) -> None:
-        self._store, self._least_width = store, least_width
+    def __init__(self, first: Kind, like: Schema | None, *, is_fixed: bool) -> None:
+        self.first = first
+        self.schema = like if like and is_fixed else first.schema
+        self._owner = "the store" if is_fixed else first.source
+        self._may_widen = first.is_width_open and not is_fixed
+        if self._may_widen and like:
+            self.schema = _widened(self.schema, like.n_features)
         self._blocks: list[tuple[Shard, Schema, Array | None]] = []
         self._rounding = RoundingWatch()
-        self.first: Kind | None = None
+        self._roles_seen = {_spelled(first.roles)}
 
     def add(self, block: Block) -> None:
-        kind = block.kind
-        if self.first is None:
-            self.first = kind
-            self.schema = self._store or kind.schema
-            self._owner = "the store" if self._store else kind.source
-            self._may_widen = kind.is_width_open and not self._store
-            if self._may_widen:
-                self.schema = _widened(self.schema, self._least_width)
-        found = kind.schema
+        kind, found = block.kind, block.kind.schema
         if self._may_widen:
             self.schema = _widened(self.schema, found.n_features)
         if kind.is_width_open:
             found = _widened(found, self.schema.n_features)
         order = self.schema.column_order(found, ours=self._owner, theirs=kind.source)
         _check_alike(self.first, kind)
+        has_columns = any(kind.roles.columns) and any(self.first.roles.columns)
+        if has_columns and (roles := _spelled(kind.roles)) not in self._roles_seen:
+            self._roles_seen.add(roles)
+            first = self.first
+            notify(f"{kind.source} has {roles}, but {first.source} has {_spelled(first.roles)}.")
         self._may_widen &= kind.is_width_open
         if found.feature_names and not self.schema.feature_names:
             # Later files with names must line up with this one, not by position.
@@ -48,7 +50,6 @@ class Alignment:
 
     def shards(self) -> list[Shard]:
         """A view of each block in the common schema."""
-        assert self.first
         self._rounding.report(self.schema)
         return [
             shard
@@ -56,6 +57,13 @@ class Alignment:
             else Adapted(shard, partial(_conform, replace(self.schema, feature_names=None), order))
             for shard, found, order in self._blocks
         ]
+
+
+def _spelled(roles: Roles) -> str:
+    """What matters of them: labels that only some files have, or text from unlike columns."""
+    return ("labels" if roles.label else "no column of labels") + (
+        f" and text in {roles.plain_text_name!r}" if roles.text else ""
+    )
 
 
 def _widened(schema: Schema, width: int) -> Schema:

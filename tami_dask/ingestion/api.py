@@ -13,8 +13,9 @@ from tami_dask.engine.corpus import Corpus, open_store
 from tami_dask.engine.engine import current_engine
 from tami_dask.errors import InputError, did_you_mean
 from tami_dask.ingestion.destinations import layout_for, load_source, write_source
+from tami_dask.ingestion.files import Files, locations_in
 from tami_dask.ingestion.layout import Layout
-from tami_dask.ingestion.sources import BagsInMemory, Files, Source, check_is_bags, locations_in
+from tami_dask.ingestion.sources import BagsInMemory, Source, check_is_bags
 from tami_dask.readers.arrays import is_text_bag
 from tami_dask.readers.batches import ReadOptions
 from tami_dask.readers.inputs import Location
@@ -106,7 +107,8 @@ def as_corpus(bags: Any, like: Schema | None = None) -> Corpus:
 
 def _sorted_out(options: dict[str, Any]) -> tuple[ReadOptions, TextOptions]:
     for_reading, for_text = ([f.name for f in fields(kind)] for kind in (ReadOptions, TextOptions))
-    for name in options.keys() - {*for_reading, *for_text}:
+    if unknown := options.keys() - {*for_reading, *for_text}:
+        name = min(unknown)
         raise TypeError(f"There is no option {name!r}.{did_you_mean(name, for_reading + for_text)}")
     return (
         ReadOptions(**{name: options[name] for name in for_reading if name in options}),

@@ -7,17 +7,15 @@ import numpy as np
 
 from tami_dask.bags import LARGEST_BAG_BYTES, MOST_INSTANCES_PER_BAG, Array
 from tami_dask.errors import InputError
+from tami_dask.ingestion.blocks import Block
 from tami_dask.ingestion.ids import digests_of, find, shortened
-from tami_dask.ingestion.reading import Block
 from tami_dask.ingestion.runs import too_large
-from tami_dask.schema import Schema
 
 
 @dataclass(frozen=True)
 class Existing:
     """The store that the bags join."""
 
-    schema: Schema
     n_bags: int
     id_digests: Array
     """Ascending."""
@@ -81,13 +79,11 @@ class Census:
             first = existing.n_bags + sum(map(len, self._run_bytes))
             ids = np.arange(first, first + block.shard.n_bags).astype(str).astype(object)
             digests = digests_of(ids)
-        for run in np.flatnonzero(find(digests, existing.id_digests)[0]):
+        if (is_taken := find(digests, existing.id_digests)[0]).any():
+            run = np.argmax(is_taken)
             source, _ = block.places[block.shard.column("piece")[run]]
             bag_id = (block.shard.column("ids") if ids is None else ids)[run]
-            raise InputError(
-                f"{source}: the store already has a bag {bag_id!r}, so nothing was added. Leave "
-                "that bag out, or give it another id."
-            )
+            raise already_there(source, bag_id)
 
     def _look_for_repeats(self) -> None:
         if self._digests:
@@ -96,3 +92,10 @@ class Census:
             if (digests[1:] == digests[:-1]).any():
                 self._is_scattered = True
                 self._digests, self._run_bytes = [], []
+
+
+def already_there(source: object, bag_id: str) -> InputError:
+    return InputError(
+        f"{source}: the store already has a bag {bag_id!r}, so nothing was added. Leave that bag "
+        "out, or give it another id."
+    )

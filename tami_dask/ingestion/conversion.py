@@ -23,6 +23,8 @@ def check_width(batch: Batch) -> None:
 def without_bad_values(batch: Batch, schema: Schema, skip: bool | None, bags_before: int) -> Batch:
     """``skip`` is None for data that has no rows to skip. Bags without ids go by their number."""
     bags, bad_rows = batch.bags, BadRows(batch.source, bool(skip), batch.unit)
+    if schema.feature_names is None and batch.doubtful_columns:  # Without a header: as options do.
+        schema = replace(schema, feature_names=tuple(n or "?" for n in batch.doubtful_columns))
     is_kept = None
     for row, fault in bad_values(bags, schema, bags_before):
         if skip is None:

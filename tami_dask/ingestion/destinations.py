@@ -1,34 +1,34 @@
 """Where ingested bags end up: in a new store, at the end of an old one, or in memory."""
 
-import shutil
 from dataclasses import asdict, replace
 from pathlib import Path
 
 import numpy as np
 
+from tami_dask.bags import Array
 from tami_dask.engine.corpus import Corpus, open_store
 from tami_dask.engine.engine import Engine
-from tami_dask.engine.scratch import Scratch
 from tami_dask.errors import InputError
-from tami_dask.ingestion.census import Existing
-from tami_dask.ingestion.ids import digests_of
+from tami_dask.ingestion.census import Existing, already_there
+from tami_dask.ingestion.files import Files
+from tami_dask.ingestion.first_pass import Spool, spool
+from tami_dask.ingestion.ids import digests_of, find
 from tami_dask.ingestion.layout import Layout
-from tami_dask.ingestion.pipeline import Ingestion
+from tami_dask.ingestion.second_pass import write_shards
 from tami_dask.ingestion.sources import Source
-from tami_dask.schema import Schema
-from tami_dask.store.appending import append_store, origins_of
+from tami_dask.readers.formats import Input
+from tami_dask.store.appending import append_store
 from tami_dask.store.bag_store import BagStore, write_store
 from tami_dask.store.digests import json_digest
 from tami_dask.store.manifests import kind_of, read_manifest
 from tami_dask.store.publishing import Destination, draft_path
 
-_SHARED_OUT = "Give an --out that all workers share."
-
 
 def load_source(source: Source, layout: Layout, engine: Engine | None = None) -> Corpus:
-    ingestion = Ingestion(source, layout, engine or Engine())
-    schema = ingestion.read()
-    return Corpus.in_memory([written.shard for written in ingestion.write(Scratch())], schema)
+    engine = engine or Engine()
+    spooled = spool(source, layout, engine)
+    shards = [written.shard for written in write_shards(spooled, layout, engine)]
+    return Corpus.in_memory(shards, spooled.runs.schema)
 
 
 def write_source(
@@ -42,23 +42,22 @@ def write_source(
     """Make a store, or with ``append`` add to it if it exists. False if it was there already."""
     destination.check()
     identity = source.identity(engine)
-    origin = identity and json_digest([identity, asdict(layout), asdict(layout.text_settings)])
+    settings = asdict(layout), asdict(layout.text_settings)
+    origin = None if identity is None else json_digest([identity.whole, *settings])
+    files = identity.files if identity else {}
     if append and kind_of(destination.path):
-        _append(source, destination.path, layout, engine, origin)
+        _append(source, destination.path, layout, engine, origin, files)
         return True
     if destination.holds(origin):
         return False
     with destination.draft() as draft:
-        ingestion = Ingestion(source, layout, engine)
-        _fill(draft, ingestion, ingestion.read(), origin)
+        _fill(draft, spool(source, layout, engine), layout, engine, origin, files)
     return True
 
 
 def write_temporary(source: Source, path: Path, layout: Layout, engine: Engine) -> BagStore:
     """Nothing is compared with such a store, so the files are not read for a digest."""
-    path.mkdir()
-    ingestion = Ingestion(source, layout, engine)
-    _fill(path, ingestion, ingestion.read(), None)
+    _fill(path, spool(source, layout, engine), layout, engine, None, {})
     return BagStore.open(path)
 
 
@@ -86,25 +85,53 @@ def layout_for(destination: Destination, layout: Layout, *, append: bool) -> Lay
     return layout
 
 
-def _append(source: Source, path: Path, layout: Layout, engine: Engine, origin: str | None) -> None:
+def _append(
+    source: Source,
+    path: Path,
+    layout: Layout,
+    engine: Engine,
+    origin: str | None,
+    files: dict[str, Path],
+) -> None:
     before, store = read_manifest(path, "store"), open_store(path)
-    engine.executor.require_shared(path, _SHARED_OUT)
-    digests = np.concatenate(list(engine.map_column("ids", digests_of, store, "ids")))
-    digests.sort()
-    ingestion = Ingestion(source, layout, engine, Existing(store.schema, len(store), digests))
-    schema = ingestion.read()
-    if not ingestion.kind.has_ids and origin is not None and origin in origins_of(before):
-        raise InputError(f"{path} already has the bags of {source.name}, so nothing was added.")
+    for digest in before.get("numbered_files", []):
+        if digest in files:
+            raise InputError(
+                f"{path} already has the bags of {files[digest]}, so nothing was added."
+            )
+    engine.executor.require_shared(path, "Put the store where all workers see it.")
+    taken = np.sort(np.concatenate(list(engine.map_column("ids", digests_of, store, "ids"))))
+    if isinstance(source, Files):
+        _check_other_names(source.inputs, taken)
+    spooled = spool(source, layout, engine, Existing(len(store), taken))
     with draft_path(path) as draft:
-        draft.mkdir()
-        _fill(draft, ingestion, schema, origin)
+        _fill(draft, spooled, layout, engine, origin, files)
         append_store(path, before, draft)
 
 
-def _fill(draft: Path, ingestion: Ingestion, schema: Schema, origin: str | None) -> None:
-    # Workers write under names of their own, since Dask may run a task twice.
-    incoming = draft / "incoming"
-    incoming.mkdir()
-    ingestion.engine.executor.require_shared(incoming, _SHARED_OUT)
-    write_store(draft, ingestion.write(Scratch(incoming)), schema, origin)
-    shutil.rmtree(incoming, ignore_errors=True)
+def _check_other_names(inputs: list[Input], taken: Array) -> None:
+    """A file's id begins with its folder only if the files read with it make that needful."""
+    others = {
+        found.bag.rpartition("/")[2]
+        if "/" in found.bag
+        else f"{found.home.name}/{found.bag}": found
+        for found in inputs
+        if found.bag is not None
+    }
+    names = np.array(list(others), dtype=object)
+    if found_names := names[find(digests_of(names), taken)[0]].tolist():
+        raise already_there(others[found_names[0]].path, found_names[0])
+
+
+def _fill(
+    draft: Path,
+    spooled: Spool,
+    layout: Layout,
+    engine: Engine,
+    origin: str | None,
+    files: dict[str, Path],
+) -> None:
+    # Bags without ids can be known again only by their files.
+    numbered_files = [] if spooled.kind.has_ids else list(files)
+    shards = write_shards(spooled, layout, engine)
+    write_store(draft, shards, spooled.runs.schema, origin, numbered_files)

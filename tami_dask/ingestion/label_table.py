@@ -1,6 +1,6 @@
 """Labels from a table of their own, with a row per bag."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -13,8 +13,7 @@ from tami_dask.errors import InputError, listed, notify
 from tami_dask.ingestion.ids import digests_of, find
 from tami_dask.ingestion.runs import gathered, naming_places, runs_of
 from tami_dask.readers.batches import Request
-from tami_dask.readers.formats import FORMATS, format_by_name
-from tami_dask.readers.inputs import Input
+from tami_dask.readers.formats import FORMATS, Input, format_by_name
 
 
 @dataclass(frozen=True)
@@ -30,7 +29,6 @@ class LabelTable:
         name = format_by_name(path)
         if name is None or not FORMATS[name].is_table or not path.is_file():
             raise InputError(f"--labels {path} must be a CSV, JSONL or Parquet file that exists.")
-        request = replace(request, is_label_table=True, header=None, text_column=None)
         pieces = Input(path, name).pieces(request, folder)
         batches = [batch for piece in pieces for batch in piece.read()]
         if not batches:

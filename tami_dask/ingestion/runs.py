@@ -7,6 +7,7 @@ run that must be all of its bag.
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
+from unicodedata import normalize
 
 import numpy as np
 import pyarrow as pa
@@ -50,15 +51,18 @@ def merged(runs: Bags) -> Bags:
     goes_on = np.r_[False, ids[1:] == ids[:-1]]
     if not goes_on.any():
         return runs
-    for run in np.flatnonzero(goes_on & (is_whole | np.roll(is_whole, 1))):
+    if (is_repeat := goes_on & (is_whole | np.roll(is_whole, 1))).any():
+        run = np.argmax(is_repeat)
         raise _blame(runs, run, f"two bags have the id {ids[run]!r}. Rename one.")
     for run in np.flatnonzero(goes_on & (labels != np.roll(labels, 1))):
-        if not labels_agree(labels[run], labels[run - 1]):
+        earlier, label = labels[run - 1 : run + 1]
+        if not labels_agree(earlier, label):
+            spell = ascii if normalize("NFC", earlier) == normalize("NFC", label) else repr
             raise _blame(
                 runs,
                 run,
-                f"bag {ids[run]!r} has conflicting labels, {labels[run - 1]!r} earlier and "
-                f"{labels[run]!r} here. Give all its rows the bag's label; if this column labels "
+                f"bag {ids[run]!r} has conflicting labels, {spell(earlier)} earlier and "
+                f"{spell(label)} here. Give all its rows the bag's label; if this column labels "
                 "instances, name the right one with --label-column.",
             )
     first = np.flatnonzero(~goes_on)
@@ -73,8 +77,8 @@ def gathered(runs: Bags) -> Bags:
 
 
 def check_sizes(runs: Bags, nbytes: Array) -> None:
-    for run in np.flatnonzero((runs.sizes > MOST_INSTANCES_PER_BAG) | (nbytes > LARGEST_BAG_BYTES)):
-        ids = runs.columns.get("ids")
+    if (is_large := (runs.sizes > MOST_INSTANCES_PER_BAG) | (nbytes > LARGEST_BAG_BYTES)).any():
+        ids, run = runs.columns.get("ids"), np.argmax(is_large)
         raise _blame(runs, run, too_large(None if ids is None else ids[run]))
 
 

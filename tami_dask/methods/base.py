@@ -15,7 +15,7 @@ from tami_dask.checks import LARGEST_VALUE, bad_values, seed_of
 from tami_dask.engine.corpus import Corpus
 from tami_dask.engine.engine import Engine, engine_for
 from tami_dask.engine.shards import Shard, split
-from tami_dask.errors import InputError
+from tami_dask.errors import InputError, notify
 from tami_dask.ingestion.api import as_corpus
 from tami_dask.schema import Schema
 from tami_dask.text.weighting import frequencies, inverse_frequencies, weighted
@@ -100,6 +100,7 @@ class BagEmbedding(TransformerMixin, BaseEstimator, ABC, auto_wrap_output_keys=N
         """
         check_is_fitted(self, "schema_")
         order = self.schema_.column_order(corpus.schema, ours="the model", theirs=name)
+        _point_out_other_texts(self.schema_, corpus.schema, name)
         dtype = self.schema_.dtype
         if corpus.schema.dtype == "float32" and self._could_be_float32():
             dtype = "float32"
@@ -136,12 +137,23 @@ class BagEmbedding(TransformerMixin, BaseEstimator, ABC, auto_wrap_output_keys=N
         return all(float(abs(matrix).max()) <= LARGEST_VALUE["float32"] for matrix in matrices)
 
 
+def _point_out_other_texts(model: Schema, data: Schema, name: str) -> None:
+    """They may be right: the data may have come in sentences, or in a column of another name."""
+    if model.text and data.text and model.text.split != data.text.split:
+        ours, theirs = (schema.split or "none" for schema in (model.text, data.text))
+        notify(f"{name} was made with --split {theirs}, but the model with --split {ours}.")
+    ours, theirs = model.roles.plain_text_name, data.roles.plain_text_name
+    if ours and theirs and ours != theirs:
+        notify(f"{name} has its text from {theirs!r}, but the model learned from {ours!r}.")
+
+
 def _weigh(idf: Shard, bags: Bags) -> Bags:
     return weighted(bags, idf.load().instances[0])
 
 
 def _conform(found: Schema, schema: Schema, order: Array | None, bags: Bags) -> Bags:
     if found.dtype != schema.dtype:
-        for _, fault in bad_values(bags, replace(found, dtype=schema.dtype)):
-            raise InputError(fault)
+        bad = next(bad_values(bags, replace(found, dtype=schema.dtype)), None)
+        if bad is not None:
+            raise InputError(bad[1])
     return schema.conform(bags, order)

@@ -12,8 +12,9 @@ from scipy import sparse
 
 from tami_dask.bags import Array, Bags, Matrix, as_csr, bundles, matrix_bytes, offsets_of, stack
 from tami_dask.classes import NO_LABEL, spell_all
-from tami_dask.errors import InputError
+from tami_dask.errors import InputError, listed, notify
 from tami_dask.readers.batches import Batch
+from tami_dask.readers.column_names import is_no_feature
 
 _BATCH_BYTES = 8 * 2**20
 
@@ -24,6 +25,10 @@ def read_arrays(bags: Iterable[Any], source: str) -> Iterator[Batch]:
     """``bags`` is consumed once, and a few at a time."""
     remaining = iter(bags)
     if first := list(islice(remaining, 1)):
+        if isinstance(first[0], os.PathLike):
+            raise InputError(
+                f"{source} yields paths. Pass them as a list, or as a glob in a string."
+            )
         read = _read_texts if is_text_bag(first[0]) else read_matrices
         yield from read(chain(first, remaining), source)
 
@@ -70,7 +75,9 @@ def is_text_bag(bag: Any) -> bool:
 
 
 def read_matrices(bags: Iterable[Any], source: str) -> Iterator[Batch]:
-    for group, names in _groups(bags, source):
+    for index, (group, names) in enumerate(_groups(bags, source)):
+        if index == 0 and (doubtful := list(filter(is_no_feature, names or ()))):
+            notify(f"{listed(doubtful)} counts as a feature, though named like an id or a label.")
         offsets = offsets_of([bag.shape[0] for bag in group])
         yield Batch(Bags(stack(group), offsets, _unlabelled(len(group))), source, names)
 

@@ -2,11 +2,11 @@
 
 import codecs
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from tami_dask.bags import Array, Bags
 from tami_dask.errors import InputError
-from tami_dask.schema import Schema, TextSettings
+from tami_dask.schema import Roles, Schema, TextSettings
 
 Column = str | int
 """A column's name, or its position: from 1, or from -1 at the end."""
@@ -24,8 +24,9 @@ class ReadOptions:
     header: bool | None = None
     encoding: str | None = None
     decimal_comma: bool | None = None
-    quotes: bool = True
+    quotes: bool | None = None
     skip_bad_rows: bool = False
+    labels_id_column: Column | None = None
 
     def __post_init__(self) -> None:
         for name in "exclude_columns", "keep_columns":
@@ -51,7 +52,13 @@ class Request(ReadOptions):
     """The user's options, and what ingestion adds to them."""
 
     splits_text: bool = False
+    usual: Roles = field(default_factory=Roles)
+    """Those of the model that the data is for, or of the store that it joins."""
+    usual_features: tuple[str, ...] = ()
+    partition: tuple[tuple[str, str], ...] = ()
     has_label_table: bool = False
+    replaced_label: Column | None = None
+    """What the label table calls its labels. A column of that name is no feature either."""
     is_label_table: bool = False
 
 
@@ -76,6 +83,7 @@ class Batch:
     """How the instances were made from text, if they come from a store of it."""
     doubtful_columns: tuple[str | None, ...] | None = None
     """For a table, what an option would call each feature; None for those known to be features."""
+    roles: Roles = field(default_factory=Roles)
 
     @property
     def schema(self) -> Schema:

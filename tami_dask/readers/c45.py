@@ -8,8 +8,9 @@ from tami_dask.errors import InputError, inform
 from tami_dask.readers import column_names as named
 from tami_dask.readers.bad_rows import BadRows
 from tami_dask.readers.batches import Piece, Request
-from tami_dask.readers.columns import Sample, choose_columns
+from tami_dask.readers.columns import choose_columns
 from tami_dask.readers.delimited import DelimitedTable
+from tami_dask.readers.tables import Sample
 from tami_dask.readers.text_files import TextFile
 
 

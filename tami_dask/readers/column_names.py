@@ -28,7 +28,19 @@ def is_named(name: str, pattern: re.Pattern[str]) -> bool:
 
 
 def is_no_feature(name: str) -> bool:
-    return name in ("", "#") or any(is_named(name, kind) for kind in (BAG, LABEL, _BOOKKEEPING))
+    kinds = BAG, LABEL, _BOOKKEEPING
+    is_plain = name in ("", "#") or any(is_named(name, kind) for kind in kinds)
+    return is_plain or _last_word(name) in ("id", "label", "labels")
+
+
+def may_be_no_feature(name: str) -> bool:
+    """``tile_index`` is no feature, but ``refractive_index`` is one."""
+    return _last_word(name) in ("index", "idx", "class")
+
+
+def _last_word(name: str) -> str:
+    words = re.split(r"[\W_]+|(?<=[a-z])(?=[A-Z])", name)
+    return words[-1].lower() if len(words) > 1 else ""
 
 
 def is_position(column: Column | None) -> bool:

@@ -2,74 +2,25 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
-from pathlib import Path
+from dataclasses import replace
 from typing import Any
 
 from tami_dask.errors import InputError, inform, listed, notify
 from tami_dask.readers import column_names as named
 from tami_dask.readers.batches import Column, Request
-from tami_dask.readers.numbers import has_decimal_commas, is_number
+from tami_dask.readers.numbers import has_decimal_commas
+from tami_dask.readers.tables import Columns, Sample, check_column_count
+from tami_dask.schema import Roles
 
-MOST_COLUMNS = 200_000
 _SPELLED_LIST = re.compile(r"""\[['"].*['"]\]""", re.DOTALL)
-
-
-@dataclass(frozen=True)
-class Sample:
-    """The columns of a table, with the values of its first rows."""
-
-    path: Path
-    names: Sequence[str]
-    values: Sequence[Sequence[Any]]
-    has_header: bool = True
-
-    def first_list(self, index: int) -> list[Any]:
-        return next((cell for cell in self.values[index] if cell and isinstance(cell, list)), [])
-
-    def holds_words(self, index: int) -> bool:
-        """Whether it is not mostly numbers."""
-        cells = self.first_list(index) or self.values[index]
-        filled = [cell for cell in cells if cell not in (None, "")]
-        words = [cell for cell in filled if type(cell) is str and not is_number(cell)]
-        return 2 * len(words) >= len(filled)
-
-    def spell(self, indices: Iterable[int], limit: int = 6) -> str:
-        return listed([self.names[index] for index in indices], limit)
-
-
-@dataclass(frozen=True)
-class Columns:
-    """Indices into ``names``. Without a bag column, each row is a bag."""
-
-    names: Sequence[str]
-    bag: int | None
-    label: int | None
-    text: int | None = None
-    features: Sequence[int] = ()
-    list_lengths: dict[int, int] = field(default_factory=dict)
-    """For the features that hold a list of numbers in each cell."""
-    feature_names: tuple[str, ...] | None = None
-    decimal_comma: bool = False
-    doubtful: tuple[str | None, ...] | None = None
-
-    @property
-    def used(self) -> list[int]:
-        roles = [index for index in (self.bag, self.label, self.text) if index is not None]
-        return [*roles, *self.features]
-
-
-def check_column_count(path: Path, count: int) -> None:
-    if count > MOST_COLUMNS:
-        raise InputError(
-            f"{path} has {count:,} columns; a table may have {MOST_COLUMNS:,}. Check its line "
-            "breaks, or save wider data in a sparse format."
-        )
 
 
 def choose_columns(sample: Sample, request: Request) -> Columns:
     check_column_count(sample.path, len(sample.names))
+    constants = _partition_columns(sample, request)
+    places = range(len(sample.names), len(sample.names) + len(constants))
+    values = [*sample.values, *([value] for value in constants.values())]
+    sample = replace(sample, names=[*sample.names, *constants], values=values)
     choice = _Choice(sample)
     columns = choice.of_label_table(request) if request.is_label_table else choice.of_data(request)
     chosen = [
@@ -82,7 +33,23 @@ def choose_columns(sample: Sample, request: Request) -> Columns:
         commas = ", with decimal commas" if columns.decimal_comma else ""
         chosen.append(f"features from {sample.spell(columns.features, 3)}{commas}")
     inform(f"{sample.path}: {', '.join(chosen)}")
-    return columns
+    role_columns = None if columns.rows_are_bags else columns.bag, columns.label, columns.text
+    bag, label, text = (None if index is None else sample.names[index] for index in role_columns)
+    roles = Roles(bag, label, text) if sample.has_header else Roles()
+    return replace(
+        columns, roles=roles, constants=dict(zip(places, constants.values(), strict=True))
+    )
+
+
+def _partition_columns(sample: Sample, request: Request) -> dict[str, str]:
+    """Those that give the bag or the label. Others, such as a date, only divide the files."""
+    wanted = request.bag_column, request.label_column, request.usual.bag, request.usual.label
+    return {
+        key: value
+        for key, value in request.partition
+        if key not in sample.names
+        and (key in wanted or any(named.is_named(key, kind) for kind in (named.BAG, named.LABEL)))
+    }
 
 
 class _Choice:
@@ -94,46 +61,47 @@ class _Choice:
 
     def of_data(self, request: Request) -> Columns:
         bag = self._given(request.bag_column, "--bag-column")
-        label_column = None if request.has_label_table else request.label_column
-        label = self._given(label_column, "--label-column")
+        label = self._given(request.label_column, "--label-column")
         text = self._given(request.text_column, "--text-column")
         kept = [self._given(column, "--keep-column") for column in request.keep_columns]
         for column in request.exclude_columns:
             self._given(column, "--exclude-column")
+        usual = request.usual
         if request.has_label_table:
-            for index in named.columns_called(request.label_column, self._names):
-                self._flag_of.setdefault(index, "--label-column")
+            self._as_usual(request.replaced_label or usual.label, "--label-column")
         elif label is None:
-            label = self._found(named.LABEL, "--label-column")
-        bag = self._found(named.BAG, "--bag-column") if bag is None else bag
+            label = self._found(named.LABEL, "--label-column", usual.label)
+        if text is None:
+            text = self._as_usual(usual.text, "--text-column")
+        bag = self._found(named.BAG, "--bag-column", usual.bag) if bag is None else bag
         text = self._found_text() if text is None and not kept else text
-        if bag is None:
-            rows_are_bags = text is not None and (
-                request.splits_text or self._sample.first_list(text)
-            )
-            if not rows_are_bags:
+        rows_are_bags = bag is None
+        if rows_are_bags:
+            if text is None or not (request.splits_text or self._sample.first_list(text)):
                 raise self._missing_bag_column(has_text=text is not None)
             bag = self._found(named.ROW_ID, "--bag-column")
         if text is not None:
             self._remark_on_text(text)
-            return Columns(self._names, bag, label, text)
-        return self._with_features(bag, label, kept, request.decimal_comma)
+            return Columns(self._names, bag, label, text, rows_are_bags=rows_are_bags)
+        return self._with_features(bag, label, kept, request)
 
     def of_label_table(self, request: Request) -> Columns:
         label = self._given(request.label_column, "--label-column")
-        is_here = named.columns_called(request.bag_column, self._names)
-        bag = self._given(request.bag_column if is_here else None, "--bag-column")
-        for pattern in named.BAG, named.ROW_ID:
-            bag = self._found(pattern, "--bag-column") if bag is None else bag
+        bag = self._given(request.bag_column, "--labels-id-column")
+        if bag is None:
+            bag = self._found(named.BAG, "--labels-id-column", request.usual.bag)
+        bag = self._found(named.ROW_ID, "--labels-id-column") if bag is None else bag
         label = self._found(named.LABEL, "--label-column") if label is None else label
         rest = [index for index in self._free() if self._names[index]]
         if len(rest) == [bag, label].count(None):
             bag = rest.pop(0) if bag is None else bag
             label = rest.pop(0) if label is None else label
         if bag is None or label is None:
+            what = (
+                "bag ids with --labels-id-column" if bag is None else "labels with --label-column"
+            )
             raise InputError(
-                f"{self._path} has the columns {listed(self._names)}. Name the one with the "
-                + ("bag ids with --bag-column." if bag is None else "labels with --label-column.")
+                f"{self._path} has the columns {listed(self._names)}. Name the one with the {what}."
             )
         return Columns(self._names, bag, label)
 
@@ -154,8 +122,13 @@ class _Choice:
     def _matching(self, pattern: re.Pattern[str]) -> list[int]:
         return [index for index in self._free() if named.is_named(self._names[index], pattern)]
 
-    def _found(self, pattern: re.Pattern[str], flag: str) -> int | None:
-        return self._only(self._matching(pattern), flag)
+    def _as_usual(self, name: Column | None, flag: str) -> int | None:
+        called = named.columns_called(name, self._names)
+        return self._only([index for index in called if index not in self._flag_of], flag)
+
+    def _found(self, pattern: re.Pattern[str], flag: str, usual: str | None = None) -> int | None:
+        index = self._as_usual(usual, flag)
+        return self._only(self._matching(pattern), flag) if index is None else index
 
     def _only(self, matches: list[int], flag: str) -> int | None:
         if len(matches) > 1:
@@ -202,10 +175,12 @@ class _Choice:
             )
 
     def _with_features(
-        self, bag: int | None, label: int | None, kept: list[Any], decimal_comma: bool | None
+        self, bag: int | None, label: int | None, given: list[Any], request: Request
     ) -> Columns:
         sample, names = self._sample, self._names
-        left_out = [index for index in self._free() if named.is_no_feature(names[index])]
+        usual = set(request.usual_features)
+        kept = {*given, *(index for index in self._free() if names[index] in usual)}
+        left_out = [i for i in self._free() if named.is_no_feature(names[i]) and i not in kept]
         if left_out:
             notify(
                 f"{self._path}: left out {sample.spell(left_out)}, named like ids, row numbers or "
@@ -214,6 +189,13 @@ class _Choice:
         features = sorted({*self._free(), *kept} - {*left_out})
         if not features:
             raise InputError(f"{self._path} has no feature columns: it has only {listed(names)}.")
+        for index in sorted(set(features) - kept):
+            if named.may_be_no_feature(names[index]) and sample.holds_whole_numbers(index):
+                raise InputError(
+                    f"{self._path}: column {names[index]!r} may number or label the instances. Say "
+                    f"which it is, with --exclude-column {names[index]!r} or --keep-column "
+                    f"{names[index]!r}."
+                )
         lengths = {index: n for index in features if (n := len(sample.first_list(index)))}
         feature_names = tuple(
             f"{names[index]}[{place}]" if index in lengths else names[index]
@@ -224,7 +206,7 @@ class _Choice:
             raise InputError(
                 f"{self._path} has several columns named {listed(repeated)}. Rename them."
             )
-        if decimal_comma is None:
+        if (decimal_comma := request.decimal_comma) is None:
             decimal_comma = has_decimal_commas(c for i in features for c in sample.values[i])
         known_names = feature_names if sample.has_header else None
         flags = names if sample.has_header else [str(i + 1) for i in range(len(names))]
@@ -234,5 +216,12 @@ class _Choice:
             for _ in range(lengths.get(index, 1))
         )
         return Columns(
-            names, bag, label, None, features, lengths, known_names, decimal_comma, doubtful
+            names,
+            bag,
+            label,
+            features=features,
+            list_lengths=lengths,
+            feature_names=known_names,
+            decimal_comma=decimal_comma,
+            doubtful=doubtful,
         )

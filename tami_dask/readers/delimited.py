@@ -16,11 +16,14 @@ from tami_dask.bags import Array, offsets_of
 from tami_dask.errors import InputError
 from tami_dask.readers.bad_rows import BadRows
 from tami_dask.readers.batches import Batch, Piece, Request
-from tami_dask.readers.columns import Columns, choose_columns
+from tami_dask.readers.columns import choose_columns
 from tami_dask.readers.dialect import sniff
 from tami_dask.readers.quotes import REJECTED, Quotes
 from tami_dask.readers.table_rows import batches_of_rows
+from tami_dask.readers.tables import Columns
 from tami_dask.readers.text_files import Chunk, TextFile, decodable, last_line_end
+
+_RETURN = "\ufdd1"
 
 
 def cut_delimited(path: Path, request: Request, folder: Path) -> list[Piece]:
@@ -41,10 +44,15 @@ def cut_delimited(path: Path, request: Request, folder: Path) -> list[Piece]:
 @dataclass(frozen=True)
 class DelimitedTable:
     delimiter: str
-    has_quotes: bool
+    quotes: bool | None
+    """None takes them for quotes, but stops where they seem to be ordinary characters."""
     first_line: int
     columns: Columns
     bad_rows: BadRows
+
+    @property
+    def has_quotes(self) -> bool:
+        return self.quotes is not False
 
     def pieces(self, file: TextFile, folder: Path) -> list[Piece]:
         rows_end = Quotes(self.delimiter.encode()).rows_end if self.has_quotes else last_line_end
@@ -66,7 +74,12 @@ class DelimitedTable:
             text = Quotes(self.delimiter.encode()).regular(text, first_line, self.bad_rows)
         if not text or text.isspace():
             return
+        has_returns = b"\r" in text  # pyarrow would end a row at any of them.
+        if has_returns:
+            text = re.sub(rb"\r(?!\n)", _RETURN.encode(), text)
         table, lines = self._parse(text, first_line)
+        if has_returns:
+            table = [pc.replace_substring(cells, _RETURN, "\r") for cells in table]
         is_kept = _is_filled(table, self.columns.used[0])
         if REJECTED.encode() in text:
             for cells in table:
@@ -87,7 +100,9 @@ class DelimitedTable:
             return "skip"
 
         # Every cell is read as text, so that no id is retyped and a bad number can be found again.
-        names = [str(index) for index in range(len(self.columns.names))]
+        names = [
+            str(index) for index in range(len(self.columns.names) - len(self.columns.constants))
+        ]
         try:
             parsed = pa.csv.read_csv(
                 pa.py_buffer(text),
@@ -113,6 +128,8 @@ class DelimitedTable:
             n_lines[fits] += sum(np.asarray(pc.count_substring(cells, "\n")) for cells in table)
             n_lines[~fits] += np.array([row.text.count("\n") for row in misfits], dtype=np.int64)
         lines = first_line + offsets_of(n_lines)[:-1]
+        if self.quotes is None and self.delimiter != "," and (n_lines[fits] > 1).any():
+            self._check_no_rows_swallowed(table, lines[fits])
         for row, line in zip(misfits, lines[~fits].tolist(), strict=True):
             if row.text.strip(self.delimiter + " \t") and REJECTED not in row.text:
                 self.bad_rows.reject(
@@ -121,6 +138,24 @@ class DelimitedTable:
                     "columns. Give it a cell for each, and quote a cell that holds the delimiter.",
                 )
         return table, lines[fits]
+
+    def _check_no_rows_swallowed(self, table: list[pa.Array], lines: Array) -> None:
+        """Two stray quotes can make one well-formed cell of all the rows between them."""
+        mark = re.escape(self.delimiter)
+        cell = rf"(?:[^{mark}\n ][^{mark}\n]*)?"
+        then = rf"(?:{mark}{cell})"
+        for index, cells in enumerate(table if 1 < len(table) <= 100 else []):
+            before, after = (f"{then}{{{n}}}" for n in (index, len(table) - 1 - index))
+            row = rf"\n[^{mark}\s][^{mark}\n]*{before}"
+            is_rows = pc.match_substring_regex(
+                cells, rf"^[^{mark}\n]*{after}(?:{row}{after})*{row}$"
+            )
+            if pc.any(is_rows).as_py():
+                raise InputError(
+                    f"{self.bad_rows.source}, line {lines[np.argmax(is_rows)]}: a quoted cell "
+                    "holds what look like further rows. Give --no-quotes if quotes are ordinary "
+                    "characters in this file, or --quotes if the cell is right."
+                )
 
 
 def _is_filled(table: list[pa.Array], likely_column: int) -> Array:

@@ -7,19 +7,21 @@ from collections import Counter
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
+from typing import NamedTuple
 
 from tami_dask.errors import InputError, inform, notify
 from tami_dask.readers import column_names as named
 from tami_dask.readers.batches import Request
-from tami_dask.readers.columns import Sample, check_column_count
+from tami_dask.readers.header import is_header, known_names
 from tami_dask.readers.numbers import is_number
+from tami_dask.readers.tables import Sample, check_column_count
 from tami_dask.readers.text_files import LONGEST_ROW_BYTES, NOT_UTF8
 
 # By preference: cells hold commas more often than semicolons, and spaces most often.
 _DELIMITERS = "\t;|, "
 _MOST_ROWS, _MOST_TITLE_ROWS = 1000, 50
 _COMMENT_MARKS = "%", "#"
-_COLUMN_COMMENT = re.compile(r"^[%#]\s*col(?:umn)?\s*(\d+)\s*:(.*)", re.IGNORECASE | re.MULTILINE)
+_COLUMN_COMMENT = re.compile(r"[%#]\s*col(?:umn)?\s*(\d+)\s*:(.*)", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -30,104 +32,136 @@ class Dialect:
     sample: Sample
 
 
-@dataclass(frozen=True)
-class _Row:
+class _Row(NamedTuple):
     first_line: int
     last_line: int
     cells: list[str]
 
 
+class _Merit(NamedTuple):
+    """What speaks for a delimiter, weightiest first."""
+
+    known_names: int
+    makes_a_table: bool
+    top_fits: bool
+    is_no_space: bool
+    agreement: float
+
+
 def sniff(path: Path, head: bytes, request: Request) -> Dialect | None:
     """None if the file is blank."""
-    text = head.decode(errors="replace")
-    readings = [_Reading(text, delimiter, request) for delimiter in _DELIMITERS]
+    lines = head.decode(errors="replace").split("\n")
+    readings = [_Reading(lines, delimiter, request) for delimiter in _DELIMITERS]
     if not all(reading.rows for reading in readings):
         return None
     best = max(readings, key=_Reading.merit)
     top, *below = best.rows[best.start :]
     check_column_count(path, len(top.cells))
-    above = text.split("\n", top.first_line - 1)[:-1]
+    above = lines[: top.first_line - 1]
     _remark_on_titles(path, above)
-    below = [row for row in below if len(row.cells) == len(top.cells)]
-    described = {int(n) - 1: name.strip() for n, name in _COLUMN_COMMENT.findall("\n".join(above))}
+    comments = filter(None, map(_COLUMN_COMMENT.match, above))
+    described = {int(comment[1]) - 1: comment[2].strip() for comment in comments}
+
     has_header = request.header
-    if has_header is None:
-        is_described = described and not best.names_bags(top)
-        has_header = not is_described and (
-            best.names_bags(top) or _is_header(path, top, below, request)
+    if has_header is None and described and not known_names(top.cells, request):
+        has_header = False
+    elif has_header is None:
+        has_header = is_header(
+            path, top.first_line, top.cells, [row.cells for row in below], request
         )
-    if has_header and "\ufffd" in "".join(top.cells):
-        raise InputError(f"{path}, line {top.first_line}: {NOT_UTF8}")
-    names = [described.get(index, f"column {index + 1}") for index in range(len(top.cells))]
-    rows = below if has_header else [top, *below]
-    values = list(zip(*(row.cells for row in rows), strict=True)) or [()] * len(names)
-    sample = Sample(path, top.cells if has_header else names, values, has_header)
-    return Dialect(best.delimiter, top.last_line + 1 if has_header else top.first_line, sample)
+    if has_header:
+        if "\ufffd" in "".join(top.cells):
+            raise InputError(f"{path}, line {top.first_line}: {NOT_UTF8}")
+        names, rows = _completed(top.cells, below, lines), below
+    else:
+        names = [described.get(index, f"column {index + 1}") for index in range(best.width)]
+        rows = [top, *below]
+    fitting = [row.cells for row in rows if len(row.cells) == len(names)]
+    values = list(zip(*fitting, strict=True)) or [()] * len(names)
+    first_line = top.last_line + 1 if has_header else top.first_line
+    return Dialect(best.delimiter, first_line, Sample(path, names, values, has_header))
 
 
 class _Reading:
     """The first rows as one delimiter makes them, and which of them the table starts at."""
 
-    def __init__(self, text: str, delimiter: str, request: Request) -> None:
+    def __init__(self, lines: list[str], delimiter: str, request: Request) -> None:
         self.delimiter, self._request = delimiter, request
-        self.rows = _rows(text, delimiter, request.quotes)
+        self.rows = _rows(lines, delimiter, quotes=request.quotes is not False)
         widths = Counter(len(row.cells) for row in reversed(self.rows) if not _is_comment(row))
-        self._width, count = (widths.most_common(1) or [(0, 0)])[0]
+        self.width, count = (widths.most_common(1) or [(0, 0)])[0]
         self._agreement = count / max(widths.total(), 1)
-        self.start = max(
-            range(min(len(self.rows), _MOST_TITLE_ROWS)),
-            key=lambda index: self._promise(self.rows[index]),
-            default=0,
-        )
+        self.start = self._find_start()
 
-    def merit(self) -> tuple[bool, bool, bool, bool, float]:
+    def merit(self) -> _Merit:
         top = self.rows[self.start]
-        is_table = len(top.cells) > 1 and self._agreement > 0.5
-        is_lone_text = self.delimiter == "," and self._is_lone_text(top)
-        names_bags = self.names_bags(top)
-        return (
-            is_lone_text or (names_bags and self.delimiter != " "),
-            names_bags and len(top.cells) == self._width,
-            is_table,
+        makes_a_table = self.width > 1 and self._agreement > 0.5
+        top_fits = len(top.cells) == self.width
+        # With the wrong delimiter, a word in some text may pass for a column's name.
+        is_credible = (self.start == 0 and self.delimiter != " ") or makes_a_table
+        n_known = self._n_known(top) if is_credible else 0
+        is_lone_text = n_known == 1 == len(top.cells)
+        return _Merit(
+            n_known,
+            makes_a_table and not is_lone_text,
+            top_fits,
             self.delimiter != " ",
             self._agreement,
         )
 
-    def names_bags(self, row: _Row) -> bool:
-        column = self._request.bag_column
-        if self._request.header is False or len(row.cells) < 2:
-            return False
-        if _COLUMN_COMMENT.match(" ".join(row.cells[:3])):
-            return False
-        if len(row.cells) != self._width and (self.delimiter == " " or _is_comment(row)):
-            return False
-        if not named.is_position(column) and named.columns_called(column, row.cells):
-            return True
-        is_first = row is self.rows[0]
-        # With positions the file may well have no header, and "bag" may be one of its labels.
-        return (is_first or not named.is_position(column)) and any(
-            named.is_named(cell, named.BAG) for cell in row.cells if len(cell) < 20
+    def _find_start(self) -> int:
+        """The header if it can be told by its names, or else the first row that is no title."""
+        rows = self.rows[:_MOST_TITLE_ROWS]
+        first = next((index for index, row in enumerate(rows) if not self._is_title(row)), 0)
+        best = (
+            max(range(first, -1, -1), key=lambda index: self._n_known(rows[index])) if rows else 0
+        )
+        if rows and self._n_known(rows[best]):
+            return best
+        if self._request.header is False or any(
+            map(named.is_position, self._request.named_columns)
+        ):
+            return first
+        # A title may be as wide as the table. But "bag" may be a label, which would come again.
+        for index, row in enumerate(rows):
+            is_unique = all(self._n_known(other) == 0 for other in rows[index + 1 :])
+            if self._names_bags(row) and is_unique:
+                return index
+        return first
+
+    def _n_known(self, row: _Row) -> int:
+        is_loose = self.delimiter == " " or _is_comment(row)
+        if self._request.header is False or (
+            is_loose and len(row.cells) not in (self.width, self.width - 1)
+        ):
+            return 0
+        return (
+            0
+            if _COLUMN_COMMENT.match(" ".join(row.cells[:3]))
+            else known_names(row.cells, self._request)
         )
 
-    def _is_lone_text(self, row: _Row) -> bool:
-        column = self._request.text_column
-        return len(row.cells) == 1 and bool(
-            named.is_named(row.cells[0], named.TEXT) or named.columns_called(column, row.cells)
-        )
+    def _names_bags(self, row: _Row) -> bool:
+        is_given = named.columns_called(self._request.bag_column, row.cells)
+        is_found = is_given or any(named.is_named(cell, named.BAG) for cell in row.cells)
+        return bool(is_found) and len(row.cells) == self.width and self._n_known(row) > 0
 
-    def _promise(self, row: _Row) -> tuple[bool, bool]:
-        is_full = len(row.cells) == self._width and sum(map(bool, row.cells)) >= min(self._width, 2)
-        # Parted by spaces, a comment may have as many words as the table has columns.
-        is_prose = self.delimiter == " " and _is_comment(row) and not any(map(is_number, row.cells))
-        return self.names_bags(row), is_full and not is_prose
+    def _is_title(self, row: _Row) -> bool:
+        n_numbers = sum(map(is_number, row.cells[:100]))
+        if _is_comment(row):
+            # Parted by spaces, a comment may have as many words as the table has columns.
+            return len(row.cells) != self.width or (self.delimiter == " " and not n_numbers)
+        if self._request.header is False or 2 * n_numbers >= len(row.cells[:100]) > 1:
+            return False
+        return len(row.cells) != self.width or sum(map(bool, row.cells)) < min(self.width, 2)
 
 
-def _rows(text: str, delimiter: str, quotes: bool) -> list[_Row]:
+def _rows(lines: list[str], delimiter: str, *, quotes: bool) -> list[_Row]:
     csv.field_size_limit(max(csv.field_size_limit(), 2 * LONGEST_ROW_BYTES))
     if delimiter == " ":
-        text = "\n".join(" ".join(line.split()) for line in text.split("\n")[:_MOST_ROWS])
+        lines = [" ".join(line.split()) for line in lines[:_MOST_ROWS]]
     reader = csv.reader(
-        io.StringIO(text.replace("\r", " ")),
+        io.StringIO("\n".join(lines).replace("\r", " ")),
         delimiter=delimiter,
         quoting=csv.QUOTE_MINIMAL if quotes else csv.QUOTE_NONE,
         skipinitialspace=delimiter != " ",
@@ -147,6 +181,19 @@ def _is_comment(row: _Row) -> bool:
     return row.cells[0].startswith(_COMMENT_MARKS)
 
 
+def _completed(header: list[str], rows: list[_Row], lines: list[str]) -> list[str]:
+    """The header, with an empty name for a column that all rows have and it lacks."""
+    if not rows or any(len(row.cells) != len(header) + 1 for row in rows[:-1] or rows):
+        return header
+    if not any(row.cells[-1] for row in rows[:-1] or rows):  # Each row ends with a delimiter.
+        return [*header, ""]
+    # R writes its rows' names in quotes, and no name above them.
+    are_distinct = len({row.cells[0] for row in rows}) == len(rows)
+    return (
+        ["", *header] if are_distinct and lines[rows[0].first_line - 1].startswith('"') else header
+    )
+
+
 def _remark_on_titles(path: Path, above: list[str]) -> None:
     lines = [line for raw in above if (line := raw.strip(_DELIMITERS + "\r"))]
     titles = [line for line in lines if not line.startswith((*_COMMENT_MARKS, "sep="))]
@@ -156,39 +203,3 @@ def _remark_on_titles(path: Path, above: list[str]) -> None:
         )
     elif lines:
         inform(f"{path}: passed over {len(lines)} line(s) of comments above the table")
-
-
-def _is_header(path: Path, top: _Row, below: list[_Row], request: Request) -> bool:
-    """For a first row in which no cell names the bags."""
-    cells = top.cells
-    if request.is_label_table:
-        known = named.LABEL, named.ROW_ID
-        is_known = any(named.is_named(cell, kind) for cell in cells for kind in known)
-        return (
-            is_known or len(cells) != 2 or bool(named.columns_called(request.label_column, cells))
-        )
-    if not all(map(named.is_position, request.named_columns)) or not request.named_columns:
-        return True
-    keys = [
-        named.find_column(path, [""] * len(cells), column, flag)
-        for flag, column in [
-            ("--bag-column", request.bag_column),
-            ("--label-column", request.label_column),
-        ]
-        if column is not None and not (request.has_label_table and flag == "--label-column")
-    ]
-    counts_columns = any(cells == [str(n + i) for i in range(len(cells))] for n in (0, 1))
-    if not counts_columns:
-        recurs = any(cells[key] == row.cells[key] for key in keys for row in below)
-        if recurs or all(map(is_number, cells)):
-            return False
-        tops_numbers = any(
-            not is_number(cell) and all(is_number(row.cells[index]) for row in below)
-            for index, cell in enumerate(cells)
-        )
-        if request.bag_column is None or (below and tops_numbers):
-            return True
-    raise InputError(
-        f"{path}: line {top.first_line} may be a header or data. Say which, with --header or "
-        "--no-header."
-    )

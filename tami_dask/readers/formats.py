@@ -1,11 +1,16 @@
-"""The registry of file formats."""
+"""The registry of file formats, and a file in one of them."""
 
+import os
 import re
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
+import numpy as np
+
+from tami_dask.classes import NO_LABEL
+from tami_dask.errors import InputError
 from tami_dask.readers.arff import read_arff
 from tami_dask.readers.bag_files import read_hdf5, read_npy
 from tami_dask.readers.batches import Batch, Piece, Request
@@ -69,3 +74,37 @@ def format_by_name(path: Path) -> str | None:
     if suffix in (".data", ".test") and names_file_of(path).is_file():
         return "c45"
     return next((name for name, known in FORMATS.items() if suffix in known.suffixes), None)
+
+
+@dataclass(frozen=True, slots=True)
+class Input:
+    """A file of some format, or a store, with what its path says about it."""
+
+    path: Path
+    format: str
+    bag: str | None = None
+    label: str = NO_LABEL
+    partition: tuple[tuple[str, str], ...] = ()
+    """The columns that folders named ``key=value`` stand for."""
+
+    @property
+    def home(self) -> Path:
+        """The folder that its bag lies in."""
+        return self.path.parents[FORMATS[self.format].bag_level or 0]
+
+    def check_readable(self) -> None:
+        if not (self.path.is_file() and os.access(self.path, os.R_OK)):
+            raise InputError(f"{self.path} cannot be read. Check that it exists and is readable.")
+
+    def pieces(self, request: Request, folder: Path) -> list[Piece]:
+        self.check_readable()
+        request = replace(request, partition=self.partition) if self.partition else request
+        pieces = FORMATS[self.format].cut(self.path, request, folder)
+        if self.bag is None:
+            return pieces
+        return [replace(piece, read=partial(self._named, piece)) for piece in pieces]
+
+    def _named(self, piece: Piece) -> Iterator[Batch]:
+        ids, labels = np.array([[self.bag], [self.label]], dtype=object)
+        for batch in piece.read():
+            yield replace(batch, bags=batch.bags.with_columns(ids=ids, labels=labels))

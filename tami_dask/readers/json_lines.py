@@ -22,10 +22,11 @@ from tami_dask.bags import Array
 from tami_dask.errors import InputError, listed, notify
 from tami_dask.readers import column_names as named
 from tami_dask.readers.bad_rows import BadRows
-from tami_dask.readers.batches import Batch, Piece, Request
-from tami_dask.readers.columns import Columns, Sample, choose_columns
+from tami_dask.readers.batches import Batch, Column, Piece, Request
+from tami_dask.readers.columns import choose_columns
 from tami_dask.readers.json_objects import Fields, Number, arrow_schema, fields_of
 from tami_dask.readers.table_rows import Cells, batches_of_rows
+from tami_dask.readers.tables import Columns, Sample, flattened
 from tami_dask.readers.text_files import Chunk, TextFile, decodable
 
 _SAMPLE_LINES = 200
@@ -38,16 +39,19 @@ def cut_json_lines(path: Path, request: Request, folder: Path) -> list[Piece]:
     if not head:
         return []
     objects = list(_objects(head.split(b"\n")[:_SAMPLE_LINES]))
-    if not objects:
+    if not objects or head.partition(b"\n")[0].strip() == b"[" or head.startswith(b"[{"):
         decodable(head, 1, replace(bad_rows, skip=False))
         raise InputError(
-            f"{path} is not JSON Lines: its first lines hold no whole object. Write an object a "
-            "line, as `jq -c '.[]'` does from a list."
+            f"{path} is not JSON Lines: it does not begin with an object a line. Write it "
+            "so, as `jq -c '.[]'` does from a list."
         )
     chunks = file.chunks(folder)
-    if not request.has_label_table and not any(_has_label(fields, request) for fields in objects):
-        objects += islice(_labelled_objects(chunks, request), 1)
+    label = request.label_column or request.usual.label
+    if not request.has_label_table and not any(_has_label(fields, label) for fields in objects):
+        objects += islice(_labelled_objects(chunks, label), 1)
     names = list(dict.fromkeys(name for fields in objects for name in fields))
+    if positions := [c for c in request.named_columns if named.is_position(c) and c not in names]:
+        raise InputError(f"{path}: fields of JSON have no order. Give a name, not {positions[0]}.")
     sample = Sample(path, names, [[fields.get(name) for fields in objects] for name in names])
     columns = choose_columns(sample, request)
     table = _JsonTable(columns, arrow_schema(sample, columns), bad_rows)
@@ -61,18 +65,17 @@ def _objects(lines: Iterable[bytes]) -> Iterator[Fields]:
             yield fields_of(line.decode())
 
 
-def _has_label(fields: Fields, request: Request) -> bool:
-    if request.label_column is None:
-        return any(named.is_named(name, named.LABEL) for name in fields)
-    column = request.label_column
-    return named.is_position(column) or bool(named.columns_called(column, list(fields)))
+def _has_label(fields: Fields, label: Column | None) -> bool:
+    is_called = named.columns_called(label, list(fields))
+    return bool(is_called) or (
+        label is None and any(named.is_named(n, named.LABEL) for n in fields)
+    )
 
 
-def _labelled_objects(chunks: list[Chunk], request: Request) -> Iterator[Fields]:
+def _labelled_objects(chunks: list[Chunk], label: Column | None) -> Iterator[Fields]:
     """A file may begin with any number of bags that lack the label's field."""
-    chosen = json.dumps(str(request.label_column).rpartition(".")[2], ensure_ascii=False)[1:]
-    usual = b'label"', b'labels"', b'class"', b'target"'
-    endings = usual if request.label_column is None else [chosen.encode().lower()]
+    keys = [str(label).rpartition(".")[2]] if label else ["label", "labels", "class", "target"]
+    endings = [f'{key}"'.encode().lower() for key in keys]
     for chunk in chunks:
         text = chunk.read()
         lower_case = text.lower()
@@ -80,7 +83,7 @@ def _labelled_objects(chunks: list[Chunk], request: Request) -> Iterator[Fields]
             key = re.compile(rb"(?:%b)\s*:" % b"|".join(map(re.escape, found)))
             lines = zip(text.split(b"\n"), lower_case.split(b"\n"), strict=True)
             objects = _objects(line for line, lower in lines if key.search(lower))
-            yield from (fields for fields in objects if _has_label(fields, request))
+            yield from (fields for fields in objects if _has_label(fields, label))
 
 
 @dataclass(frozen=True)
@@ -110,8 +113,7 @@ class _JsonTable:
             table.validate(full=True)
         except pa.ArrowException:
             return None
-        while any(map(pa.types.is_struct, table.schema.types)):
-            table = table.flatten()
+        table = flattened(table)
         indices = np.arange(text.count(b"\n", 0, -1) + 1)
         if len(indices) != table.num_rows or b"\n\n" in text:
             indices = np.flatnonzero([bool(line.strip()) for line in text.split(b"\n")])
@@ -151,7 +153,7 @@ class _JsonTable:
                 f"the field {self.columns.names[index]!r} holds a list or an object where a "
                 "single value belongs."
             )
-        is_feature = index in self.columns.features
+        is_feature = self.columns.is_feature(index)
         spelled = [
             (Number(int(item)) if is_feature else json.dumps(item))
             if isinstance(item, bool)

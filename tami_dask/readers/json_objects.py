@@ -6,7 +6,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from tami_dask.readers.columns import Columns, Sample
+from tami_dask.readers.tables import Columns, Sample
 
 Fields = dict[str, Any]
 """The fields of an inner object are named as in ``user.id``."""
@@ -60,7 +60,7 @@ def arrow_schema(sample: Sample, columns: Columns) -> pa.Schema | None:
     """The types in which pyarrow reads the used fields without changing them, if there are any."""
     tree: dict[str, Any] = {}
     for index in columns.used:
-        kind = _type_of(sample.values[index], is_feature=index in columns.features)
+        kind = _type_of(sample.values[index], is_feature=columns.is_feature(index))
         *parents, name = columns.names[index].split(".")
         branch = tree
         for parent in parents:

@@ -2,8 +2,10 @@
 
 import re
 from collections.abc import Iterable, Iterator
+from functools import cache
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -40,18 +42,22 @@ def as_floats(cells: pa.Array, decimal_comma: bool) -> Array | None:
     values = _cast(cells)
     if values is None and is_string(cells):
         cells = pc.utf8_trim_whitespace(cells)
-        values = _cast(pc.if_else(pc.equal(cells, ""), None, cells))
+        cells = pc.if_else(pc.equal(cells, ""), None, cells)
+        truth = pc.index_in(pc.utf8_lower(cells), pa.array(["false", "true"], cells.type))
+        values = _cast(pc.coalesce(truth.cast(cells.type), cells))
     return values
 
 
-def rows_of_no_numbers(cells: pa.Array, decimal_comma: bool, first: int = 0) -> Iterator[int]:
-    """The rows that `as_floats` fails on, found by halving."""
-    if as_floats(cells, decimal_comma) is None:
-        if len(cells) == 1:
-            yield first
-        elif half := len(cells) // 2:
-            yield from rows_of_no_numbers(cells[:half], decimal_comma, first)
-            yield from rows_of_no_numbers(cells[half:], decimal_comma, first + half)
+def rows_of_no_numbers(cells: pa.Array, decimal_comma: bool) -> Iterator[int]:
+    """The rows that `as_floats` fails on."""
+    if not is_string(cells):
+        yield from range(len(cells))
+        return
+    plain = rf"^-?\d+(\{',' if decimal_comma else '.'}\d+)?([eE][+-]?\d\d?)?$"
+    is_plain = pc.match_substring_regex(cells, plain).fill_null(True)
+    fails = cache(lambda cell: as_floats(pa.array([cell]), decimal_comma) is None)
+    others = np.flatnonzero(~np.asarray(is_plain)).tolist()
+    yield from (row for row in others if fails(cells[row].as_py()))
 
 
 def remedy_for(cell: str, decimal_comma: bool) -> str:

@@ -15,8 +15,9 @@ from tami_dask.bags import BLOCK_BYTES, cut_points, offsets_of
 from tami_dask.errors import InputError
 from tami_dask.readers.bad_rows import BadRows
 from tami_dask.readers.batches import Batch, Piece, Request
-from tami_dask.readers.columns import Columns, Sample, check_column_count, choose_columns
+from tami_dask.readers.columns import choose_columns
 from tami_dask.readers.table_rows import batches_of_rows
+from tami_dask.readers.tables import Columns, Sample, check_column_count, flattened
 
 _BATCH_BYTES = 16 * 2**20
 _SAMPLE_ROWS = 32
@@ -28,7 +29,7 @@ def cut_parquet(path: Path, request: Request, _: Path) -> list[Piece]:
         if file.metadata.num_rows == 0:
             return []
         first = next(file.iter_batches(_SAMPLE_ROWS, use_threads=False))
-        flat = _flattened(first, path)
+        flat = _by_name(first, path)
         sample = Sample(path, list(flat), [column.to_pylist() for column in flat.values()])
         groups = [file.metadata.row_group(index) for index in range(file.num_row_groups)]
         counts = np.array([group.num_rows for group in groups])
@@ -59,18 +60,15 @@ def _read(
     names = {index: columns.names[index] for index in columns.used}
     with _opened(path) as file:
         for rows in file.iter_batches(batch_rows, groups, names.values(), use_threads=False):
-            flat = _flattened(rows, path)
+            flat = _by_name(rows, path)
             cells = {index: flat[name] for index, name in names.items()}
             lines = rows_before + 1 + np.arange(len(rows))
             yield from batches_of_rows(cells, lines, columns, bad_rows)
             rows_before += len(rows)
 
 
-def _flattened(rows: pa.RecordBatch, path: Path) -> dict[str, pa.Array]:
-    """The columns by name, with a struct's fields named as in ``user.id``."""
-    table = pa.table(rows)
-    while any(map(pa.types.is_struct, table.schema.types)):
-        table = table.flatten()
+def _by_name(rows: pa.RecordBatch, path: Path) -> dict[str, pa.Array]:
+    table = flattened(pa.table(rows))
     flat = dict(zip(table.column_names, (c.chunk(0) for c in table.columns), strict=True))
     if len(flat) < table.num_columns:
         raise InputError(f"{path} has several columns of the same name. Rename them.")

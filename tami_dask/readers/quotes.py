@@ -14,6 +14,8 @@ from tami_dask.readers.bad_rows import BadRows
 REJECTED = "\ufdd0rejected\ufdd0"
 """Stands in a row that is to be dropped. Unicode reserves U+FDD0 for such private use."""
 
+_CLOSE_IT = "Close it, or give --no-quotes if quotes are ordinary characters in this file."
+_DOUBLE_THEM = 'Write a quote within a cell as "", not \\"; in Spark, set the option escape to ".'
 _QUOTED = rb'"(?:[^"]++|"")*+"'
 
 
@@ -41,14 +43,11 @@ class Quotes:
                 parts.append(cell[1])
                 first_line, done = first_line + cell[1].count(b"\n"), cell.end()
                 continue
-            bad_rows.reject(
-                first_line,
-                "a quote is not closed at the end of its cell. Close it, or give --no-quotes if "
-                "quotes are ordinary characters in this file.",
-            )
+            done = _line_end(text, start)
+            remedy = _DOUBLE_THEM if rb"\"" in text[start:done] else _CLOSE_IT
+            bad_rows.reject(first_line, f"a quote is not closed at the end of its cell. {remedy}")
             # The row may have begun lines earlier, so the parser is left to find and drop it.
             parts.append(REJECTED.encode())
-            done = _line_end(text, start)
         return b"".join([*parts, text[done:]]) if parts else text
 
     def _open_cells(self, text: bytes) -> list[int]:
@@ -62,7 +61,7 @@ class Quotes:
             start = place
             while start and text[start - 1] == ord(" ") != self.delimiter[0]:
                 start -= 1
-            if start and text[start - 1 : start] not in (self.delimiter, b"\n", b"\r"):
+            if start and text[start - 1 : start] not in (self.delimiter, b"\n"):
                 place += 1  # In the middle of a cell, a quote is an ordinary character.
                 continue
             cell = self._whole_cell(text, start)
@@ -76,8 +75,8 @@ class Quotes:
 
     @cached_property
     def _regular_text(self) -> re.Pattern[bytes]:
-        inside = rb"[^%b\r\n]" % re.escape(self.delimiter)
-        return re.compile(rb'(?:[^"]++|(?<!%b)%b(?!%b))*+' % (inside, _QUOTED, inside))
+        mark = re.escape(self.delimiter)
+        return re.compile(rb'(?:[^"]++|(?<![^%b\n])%b(?![^%b\r\n]))*+' % (mark, _QUOTED, mark))
 
     @cached_property
     def _padded_quote(self) -> re.Pattern[bytes]:

@@ -12,8 +12,8 @@ from tami_dask.classes import NO_LABEL
 from tami_dask.errors import InputError, notify
 from tami_dask.readers.bad_rows import BadRows
 from tami_dask.readers.batches import Batch
-from tami_dask.readers.columns import Columns
 from tami_dask.readers.numbers import as_floats, remedy_for, rows_of_no_numbers
+from tami_dask.readers.tables import Columns
 
 Cells = Mapping[int, pa.Array]
 """The used columns of some rows, by their index."""
@@ -25,7 +25,8 @@ def batches_of_rows(
     """One batch, or none if no good row is left."""
     if len(lines) == 0:
         return
-    rows = _Rows(cells, columns, bad_rows)
+    constants = {index: pa.repeat(value, len(lines)) for index, value in columns.constants.items()}
+    rows = _Rows({**cells, **constants}, columns, bad_rows)
     if rows.problems:
         for row, problem in sorted(rows.problems.items()):
             bad_rows.reject(int(lines[row]), problem)
@@ -43,10 +44,11 @@ def batches_of_rows(
         bags,
         bad_rows.source,
         columns.feature_names,
-        fragments=columns.bag is not None,
+        fragments=not columns.rows_are_bags,
         lines=np.repeat(lines, rows.sizes),
         unit=bad_rows.unit,
         doubtful_columns=columns.doubtful,
+        roles=columns.roles,
     )
 
 
@@ -71,6 +73,7 @@ class _Rows:
         named = {"labels": self._labels}
         if self._columns.bag is not None:
             named["ids"] = self._ids
+        if not self._columns.rows_are_bags:
             changes = [pc.not_equal(names[1:], names[:-1]) for names in named.values()]
             is_start[1:] = np.asarray(pc.or_(*changes))
         starts = np.flatnonzero(is_start)
@@ -98,14 +101,26 @@ class _Rows:
             return pa.repeat(NO_LABEL, self._count)
         cells = self._cells[index]
         if pa.types.is_floating(cells.type):
-            cells = pc.if_else(pc.is_nan(cells), None, cells)
+            cells = self._whole_if_possible(pc.if_else(pc.is_nan(cells), None, cells), index)
         return pc.utf8_trim_whitespace(self._as_text(cells, index)).fill_null("")
+
+    def _whole_if_possible(self, floats: pa.Array, index: int) -> pa.Array:
+        """pandas turns whole numbers into floats as soon as one is missing."""
+        values = np.asarray(floats.cast(pa.float64()).fill_null(0))
+        exact_below = 2.0 ** (np.finfo(floats.type.to_pandas_dtype()).nmant + 1)
+        self._blame(
+            np.abs(values) > exact_below,
+            f"column {self._columns.names[index]!r} holds a float too large to have kept all its "
+            "digits. Save the column as text or integers.",
+        )
+        whole = floats.cast(pa.int64(), safe=False).cast(pa.string())
+        return pc.if_else(values == np.round(values), whole, floats.cast(pa.string()))
 
     def _check_ids(self, name: str) -> None:
         self._blame(
             pc.equal(self._ids, ""), f"the bag column {name!r} is empty. Give the row its bag's id."
         )
-        other = self._columns.used[1]
+        other = self._columns.used[-1]
         # Files that were joined end to end bring their headers, and their byte order marks.
         is_header = pc.equal(pc.utf8_ltrim(self._ids, "\ufeff"), name)
         if pc.any(is_header).as_py() and not _is_list(self._cells[other]):

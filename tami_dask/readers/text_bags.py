@@ -11,6 +11,7 @@ from tami_dask.classes import NO_LABEL
 from tami_dask.readers.bad_rows import BadRows
 from tami_dask.readers.batches import Batch, Request
 from tami_dask.readers.text_files import CHUNK_BYTES, TextFile, decodable
+from tami_dask.schema import Roles
 
 
 def read_lines(path: Path, request: Request) -> Iterator[Batch]:
@@ -40,4 +41,4 @@ def _whole_text(path: Path, request: Request) -> str:
 def _batch(path: Path, texts: list[str], *, fragments: bool) -> Batch:
     labels = {"labels": np.array([NO_LABEL], dtype=object)}
     bag = Bags.of_texts(pa.array(texts, pa.large_string()), np.array([0, len(texts)]), labels)
-    return Batch(bag, str(path), fragments=fragments)
+    return Batch(bag, str(path), fragments=fragments, roles=Roles(has_bag_folders=fragments))

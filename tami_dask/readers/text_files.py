@@ -3,22 +3,20 @@
 import codecs
 import re
 import secrets
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator, Iterator
 from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 
-import pyarrow as pa
-
 from tami_dask.errors import InputError
 from tami_dask.readers.bad_rows import BadRows
 from tami_dask.readers.batches import ReadOptions
+from tami_dask.readers.compression import compression_of, unpacked
 
 CHUNK_BYTES = 16 * 2**20
 LONGEST_ROW_BYTES = 64 * 2**20
 NOT_UTF8 = "it is not UTF-8 text. Name the file's encoding, as in --encoding cp1252."
 
-_COMPRESSIONS = {"gzip": rb"\x1f\x8b", "bz2": rb"BZh\d[1\x17]", "zstd": rb"\x28\xb5\x2f\xfd"}
 _NO_TEXT = {"a ZIP archive or an Excel workbook": b"PK\x03\x04", "compressed with xz": b"\xfd7zXZ"}
 _MARKS = {  # The mark of UTF-32 begins with that of UTF-16.
     codecs.BOM_UTF32_LE: "utf-32",
@@ -67,9 +65,7 @@ class TextFile:
     @classmethod
     def at(cls, path: Path, options: ReadOptions) -> "TextFile":
         """Its first bytes tell the compression, and a byte order mark the encoding."""
-        with path.open("rb") as file:
-            start = file.read(8)
-        compression = next((n for n, m in _COMPRESSIONS.items() if re.match(m, start)), None)
+        compression = compression_of(path)
         start = cls(path, compression, "utf-8")._first_block()
         for kind, magic in _NO_TEXT.items():
             if start.startswith(magic):
@@ -89,7 +85,7 @@ class TextFile:
 
     def whole_rows(
         self, size: int, rows_end: RowsEnd = last_line_end
-    ) -> Iterator[tuple[int, bytes]]:
+    ) -> Generator[tuple[int, bytes]]:
         """The text in runs of about ``size`` bytes, each with the number of its first line."""
         line, held = 1, b""
         for block in self._blocks(size):
@@ -107,10 +103,10 @@ class TextFile:
         if held:
             yield line, held
 
-    def head(self, rows_end: RowsEnd = last_line_end) -> bytes:
+    def head(self) -> bytes:
         """The first megabyte or so, and at least two lines if there are."""
         text = b""
-        with closing(self.whole_rows(2**20, rows_end)) as runs:  # type: ignore[type-var]
+        with closing(self.whole_rows(2**20)) as runs:
             for _, rows in runs:
                 text += rows
                 if text.strip().count(b"\n") >= 2:
@@ -138,13 +134,13 @@ class TextFile:
                     yield number, line
 
     def _first_block(self) -> bytes:
-        with closing(self._blocks(_FIRST_BYTES)) as blocks:  # type: ignore[type-var]
+        with closing(self._blocks(_FIRST_BYTES)) as blocks:
             return next(blocks, b"")
 
-    def _blocks(self, size: int) -> Iterator[bytes]:
+    def _blocks(self, size: int) -> Generator[bytes]:
         decoder = codecs.getincrementaldecoder(self.encoding)()
         try:
-            with pa.input_stream(self.path, compression=self.compression) as stream:
+            with unpacked(self.path, self.compression) as stream:
                 stream.read(self.mark_bytes)
                 while block := stream.read(size):
                     if self.encoding != "utf-8":
@@ -155,8 +151,6 @@ class TextFile:
             raise InputError(
                 f"{self.path} is not {self.encoding} text: {error}. Check --encoding."
             ) from error
-        except OSError as error:
-            raise InputError(f"{self.path} cannot be read to its end: {error}") from error
 
 
 def decodable(text: bytes, first_line: int, bad_rows: BadRows, mark: str | None = None) -> bytes:

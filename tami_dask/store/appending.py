@@ -14,11 +14,6 @@ from tami_dask.store.manifests import SHARDS_FOLDER, Manifest, read_manifest, wr
 from tami_dask.store.publishing import flush
 
 
-def origins_of(manifest: Manifest) -> list[str | None]:
-    """Of each ingest that has added to a store."""
-    return list(manifest.get("parts", [manifest["origin"]]))
-
-
 def append_store(path: Path, before: Manifest, draft: Path) -> None:
     """The new manifest replaces ``before`` in one step, so the store is always whole."""
     added = read_manifest(draft, "store")
@@ -33,12 +28,16 @@ def append_store(path: Path, before: Manifest, draft: Path) -> None:
             flush(path / name)
             listing.append({**shard, "path": name})
         label_counts = Counter(dict(before["label_counts"])) + Counter(dict(added["label_counts"]))
-        parts = [*origins_of(before), added["origin"]]
         # Inside the store, since a file is replaced in one step only within a file system.
         staging = path / SHARDS_FOLDER / ".manifest"
         _clear(staging)
-        fields = {"schema": before["schema"], "label_counts": list(label_counts.items())}
-        fields |= {"origin": json_digest(parts), "parts": parts, "shards": listing}
+        fields = {
+            "schema": before["schema"],
+            "label_counts": list(label_counts.items()),
+            "origin": json_digest([before["origin"], added["origin"]]),
+            "numbered_files": [*before.get("numbered_files", []), *added["numbered_files"]],
+            "shards": listing,
+        }
         write_manifest(staging, "store", fields)
         flush(staging)
         (staging / METADATA_FILE).replace(path / METADATA_FILE)

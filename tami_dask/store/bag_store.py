@@ -1,5 +1,6 @@
 """A store: shards of bags, and the manifest that lists them."""
 
+import shutil
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -9,7 +10,7 @@ from typing import Any
 from tami_dask.schema import Schema
 from tami_dask.store.digests import json_digest
 from tami_dask.store.groups import write_group
-from tami_dask.store.manifests import SHARDS_FOLDER, read_manifest, write_manifest
+from tami_dask.store.manifests import SHARDS_FOLDER, Manifest, read_manifest, write_manifest
 from tami_dask.store.records import Record
 from tami_dask.store.shards import StoredShard
 
@@ -55,7 +56,13 @@ class Written:
     label_counts: Counter[str]
 
 
-def write_store(path: Path, shards: Iterable[Written], schema: Schema, origin: str | None) -> None:
+def write_store(
+    path: Path,
+    shards: Iterable[Written],
+    schema: Schema,
+    origin: str | None,
+    numbered_files: list[str],
+) -> None:
     """Move the shards in, then write the manifest. ``path`` must be a draft of our own."""
     # Marked first, so that a store without its manifest is known for an unfinished one.
     write_group(path / SHARDS_FOLDER, {"kind": "store"})
@@ -63,7 +70,7 @@ def write_store(path: Path, shards: Iterable[Written], schema: Schema, origin: s
     label_counts: Counter[str] = Counter()
     for written in shards:
         name, shard = shard_name(len(listing)), written.shard
-        shard.record.path.rename(path / name)
+        shutil.move(shard.record.path, path / name)
         label_counts.update(written.label_counts)
         listing.append(
             {
@@ -74,8 +81,9 @@ def write_store(path: Path, shards: Iterable[Written], schema: Schema, origin: s
                 "bytes": shard.nbytes,
             }
         )
-    fields = {"schema": schema.to_json(), "label_counts": list(label_counts.items())}
-    write_manifest(path, "store", {**fields, "origin": origin, "shards": listing})
+    fields: Manifest = {"schema": schema.to_json(), "label_counts": list(label_counts.items())}
+    fields |= {"origin": origin, "numbered_files": numbered_files, "shards": listing}
+    write_manifest(path, "store", fields)
 
 
 def shard_name(index: int) -> str:

@@ -12,8 +12,8 @@ from tami_dask.engine.progress import Progress
 from tami_dask.engine.scratch import Scratch, work_folder
 from tami_dask.errors import InputError, notify
 from tami_dask.ingestion.destinations import write_temporary
+from tami_dask.ingestion.files import Files
 from tami_dask.ingestion.layout import Layout
-from tami_dask.ingestion.sources import Files
 from tami_dask.readers.batches import ReadOptions
 from tami_dask.schema import Schema
 from tami_dask.store.bag_store import BagStore
@@ -81,6 +81,11 @@ class Run:
             return
         layout = replace(data.layout, text=replace(data.layout.text, keep_text=False))
         layout = replace(layout, dtype=None, like=model) if model else layout
+        if model and model.text and layout.text_settings != model.text:
+            raise InputError(
+                f"The model was made with {model.text}, and reads new text in the same way. Leave "
+                "out the options for text."
+            )
         files = data.files(layout)
         with self.engine(out, work_bytes(files, layout)) as engine:
             assert engine.scratch.folder

@@ -218,6 +218,7 @@ def test_a_log_gets_plain_lines_and_a_summary(cli):
     assert all(name in stages for name in ("reading", "prototypes", "vectors", "svm", "total"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "settings", [[], ["--set", "solver=incremental", "--set", "selection=approximate"]], ids=str
 )

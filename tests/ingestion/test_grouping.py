@@ -12,8 +12,8 @@ from tami_dask.engine.executors import InProcess
 from tami_dask.engine.scratch import Scratch
 from tami_dask.ingestion import census, runs
 from tami_dask.ingestion.destinations import load_source, write_source
+from tami_dask.ingestion.files import Files
 from tami_dask.ingestion.layout import Layout
-from tami_dask.ingestion.sources import Files
 from tami_dask.readers import text_files
 from tami_dask.readers.batches import ReadOptions
 from tami_dask.store.bag_store import BagStore
@@ -33,7 +33,7 @@ def write(paths, out, executor, **options):
     write_source(
         Files(paths, ReadOptions(**options), layout), Destination(out, "store"), layout, engine
     )
-    assert not list(scratch.iterdir())
+    assert not list(scratch.iterdir()), "scratch blocks should go as they are used up"
     return BagStore.open(out)
 
 

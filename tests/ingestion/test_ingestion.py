@@ -8,8 +8,8 @@ from scipy import sparse
 from tami_dask import TAMI, InputError, Notice, ingest, read_bags
 from tami_dask.engine.engine import Engine
 from tami_dask.ingestion.destinations import load_source
+from tami_dask.ingestion.files import Files
 from tami_dask.ingestion.layout import Layout
-from tami_dask.ingestion.sources import Files
 from tami_dask.readers.batches import ReadOptions
 from tests.helpers import as_sparse, assert_same_bags, labelled_bags, write_table
 
@@ -110,6 +110,12 @@ def test_bad_options_are_named_and_nothing_is_left(tmp_path, options, message):
 def test_bad_bags_are_named(bags, message):
     with pytest.raises(InputError, match=message):
         TAMI(1).fit(bags)
+
+
+def test_a_data_frames_id_and_label_columns_are_pointed_out():
+    frame = pd.DataFrame({"bag": [1, 2], "label": [0, 1], "x": [0.5, 2]})
+    with pytest.warns(Notice, match="'bag', 'label' counts as a feature"):
+        read_bags([rows for _, rows in frame.groupby("bag")])
 
 
 def test_what_float32_cannot_hold_is_refused_or_pointed_out(tmp_path):

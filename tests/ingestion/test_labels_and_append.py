@@ -24,11 +24,42 @@ def write(tmp_path, monkeypatch):
         ("bag,label\nNA,b\n007,a\n007,a", {}),
         ("Class;note;ID\nb;x;NA\na;y;007", {}),
         ("NA,b\n007,a", {}),
+        ("age,patient,dx\n70,NA,b\n8,007,a", {"labels_id_column": "patient", "label_column": 3}),
         ("slide_id,age,grade\nNA,70,b\n007,8,a", {"label_column": "grade"}),
     ],
 )
 def test_labels_from_a_table(write, table, options):
     assert read_bags("posts.csv", labels=write("y.csv", table), **options)[1].tolist() == ["a", "b"]
+
+
+def test_the_datas_own_labels_become_no_feature(write):
+    rows = "\n".join(f"{n % 2},b{n},{n / 7},{n / 9}" for n in range(40) for _ in range(2))
+    labels = write(
+        "y.csv", "\n".join(["id,dx,age", *(f"b{n},{n % 2 if n else 1},9" for n in range(40))])
+    )
+    options = {"labels": labels, "bag_column": 2, "label_column": "dx"}
+    with pytest.raises(InputError, match="column '1' gives the bags' labels away"):
+        read_bags(write("x.csv", rows), **options)
+    corpus, y = read_bags("x.csv", exclude_columns=1, **options)
+    assert (corpus[0].shape, y[:3].tolist()) == ((2, 2), [1, 1, 0])
+    assert read_bags(write("x.csv", f"dx,bag,x,y\n{rows}"), **options)[0].feature_names == [
+        "x",
+        "y",
+    ]
+
+    ingest(write("x.csv", f"old,bag,x,y\n{rows}"), "store")
+    with pytest.warns(Notice, match="column 'old' gives the bags' labels away"):
+        read_bags("store", labels=labels, label_column="dx")
+
+
+def test_a_file_is_not_appended_again_under_its_other_id(tmp_path, write):
+    for name in "old/a", "old/b", "new/a":
+        (tmp_path / name).mkdir(parents=True)
+        write(f"{name}/0.txt", "hi")
+    with pytest.warns(Notice, match="begins with its folder"):
+        ingest("old", "store")
+    with pytest.raises(InputError, match="already has a bag 'a/0'"):
+        ingest("new", "store", append=True)
 
 
 def test_what_the_table_and_the_data_lack_is_counted(write):
@@ -107,8 +138,13 @@ def test_appended_columns_are_matched_by_name_and_numbered_bags_go_on(write):
 def test_numbered_bags_never_take_an_id_or_come_twice(write):
     ingest([["one"]], "store", ids=["3"])
     ingest(write("more.jsonl", '{"texts": ["two"]}'), "store", append=True)
-    with pytest.raises(InputError, match=r"already has the bags of more.jsonl"):
-        ingest("more.jsonl", "store", append=True)
+    with pytest.raises(InputError, match=r"already has the bags of .*more\.jsonl"):
+        ingest(
+            [write("new.jsonl", '{"texts": ["x"]}'), "more.jsonl"],
+            "store",
+            append=True,
+            shard_size=9,
+        )
     with pytest.raises(InputError, match="already has a bag '3'"):
         ingest([["three"], ["four"]], "store", append=True)
 

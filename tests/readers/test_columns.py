@@ -47,12 +47,39 @@ def test_comments_can_name_the_columns(read):
         ("user,label,text\na,1,hi", {}, "--bag-column.*--split"),
         ("bag,body,title_text,post\na,hi,hi,hi", {}, "'body', 'post'.*--text-column"),
         ("bag,comment,x\na,fine,1", {}, "--text-column comment.*--exclude-column comment"),
+        ("bag,tile_index,x\na,7,0.5", {}, "--exclude-column 'tile_index' or --keep-column"),
+        ("spam,Win now.\nham,Hi\nham,Bye", {"label_column": 1, "text_column": 2}, "--header or"),
+        ("1,a\n1,a,2,3\n1,a,2,3", {"bag_column": 2}, "line 1: the row has 2 cells|may be a header"),
+        (
+            "1,a\n1,a,2,3\n1,a,2,3",
+            {"bag_column": 2, "header": False},
+            "line 1: the row has 2 cells",
+        ),
+        ("1,a,2,3\n1,a,,3", {"bag_column": 2, "label_column": 1}, "column '3' is NaN"),
         ("bag,remark\na,fine", {}, "not a number.*--text-column"),
     ],
 )
 def test_what_is_ambiguous_stops_and_names_the_flag(read, text, options, message):
     with pytest.raises(InputError, match=message):
         read(text, **options)
+
+
+def test_names_that_end_like_an_id_or_a_label(read):
+    with pytest.warns(Notice, match="left out 'patch_id', 'patchLabel'"):
+        corpus = read("bag,patch_id,patchLabel,refractive_index,acid\na,7,1,1.33,2")
+    assert corpus.feature_names == ["refractive_index", "acid"]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "id,label,text\n1,bag,Roomy.\n2,bag,Flat.",
+        "id\tlabel\ttext\n1\tbag\tRoomy, bag, and more\n2\tbag\tFlat, label, too",
+        'id,label,text\n1,bag,"Roomy; bag; text"\n2,bag,Flat.',
+    ],
+)
+def test_a_cell_that_says_bag_displaces_no_header(read, text):
+    assert read(text, split="lines").labels.tolist() == ["bag", "bag"]
 
 
 def test_a_count_named_like_text_is_a_feature(read):
@@ -76,23 +103,29 @@ def table_with(column):
     ("column", "charge"),
     [
         (lambda row: row * 7 % 90, "numbers the rows"),
-        (lambda row: row % 3 + 1, "numbers the instances"),
-        (lambda row: int(row % 6 == 4), "gives each bag's label away"),
+        (lambda row: row + row // 4, "numbers the rows"),
+        (lambda row: (row + row // 3) % 3 + 1, "numbers the instances"),
+        (lambda row: int(row % 6 == 4), "gives the bags' labels away"),
+        (lambda row: int(row % 6 == 4 and row > 4), "gives the bags' labels away"),
     ],
 )
-@pytest.mark.parametrize("sparse", [False, True])
-def test_a_column_whose_values_are_no_feature_stops(tmp_path, read, column, charge, sparse):
+def test_a_column_whose_values_are_no_feature_stops(tmp_path, read, column, charge):
     text = table_with(column)
     with pytest.raises(InputError, match=f"'n' {charge}.*--exclude-column 'n'.*--keep-column"):
-        read(text, sparse=sparse)
+        read(text)
     with pytest.raises(InputError, match=charge):
-        ingest(tmp_path / "table.csv", tmp_path / "store", shard_size=400)
+        read(text, sparse=True)
+    with pytest.raises(InputError, match=charge):
+        ingest(tmp_path / "table.csv", tmp_path / "store", shard_size=600)
     assert read(text, keep_columns="n").feature_names == ["n", "x"]
     assert read(text, exclude_columns="n").feature_names == ["x"]
 
 
 def test_a_merely_informative_column_is_a_feature(read):
-    assert read(table_with(lambda row: int(row % 6 == 4 or row == 0))).feature_names == ["n", "x"]
+    assert read(table_with(lambda row: int(row % 6 == 4 or row in (0, 6, 12)))).feature_names == [
+        "n",
+        "x",
+    ]
 
 
 def test_c45(tmp_path, read):

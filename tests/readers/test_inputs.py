@@ -1,6 +1,8 @@
 import gzip
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 from tami_dask import InputError, Notice, ingest, read_bags
@@ -84,12 +86,52 @@ def test_tables_in_a_folder_and_what_is_left_out(folder):
         assert "part-3.csv has no rows" in empty
 
 
+def test_notes_and_descriptions_are_no_data(folder):
+    files = {"data.jsonl": '{"bag": "a", "text": "hi"}', "dataset_info.json": "{\n}"}
+    root = folder({**files, "README.txt": "", "LICENSE.txt": "", "_temporary/0/data.jsonl": "x"})
+    for source in root, root / "**/*":
+        with pytest.warns(
+            Notice, match="left out 'LICENSE.txt', 'README.txt', 'dataset_info.json',"
+        ):
+            assert texts_by_id(read_bags(source)[0]) == {"a": ["hi"]}
+
+
+def test_text_files_with_a_header_are_tables(folder):
+    assert read_bags(folder({"1.txt": "bag\tx\na\t1", "2.txt": "bag\tx\na\t2"}))[0][0].shape == (
+        2,
+        1,
+    )
+
+
+@pytest.mark.parametrize("keys", [["label"], ["day", "bag"], ["bag", "label"]])
+def test_partitioned_parquet(tmp_path, keys):
+    columns = {"bag": ["007", "a/b"], "label": ["x y", "z"], "day": [1, 2], "text": ["hi", "ho"]}
+    pq.write_to_dataset(pa.table(columns), tmp_path, partition_cols=keys)
+    corpus, y = read_bags(tmp_path)
+    assert (texts_by_id(corpus), y.tolist()) == ({"007": ["hi"], "a/b": ["ho"]}, ["x y", "z"])
+
+
+def test_partitioned_csv_and_json_lines(folder):
+    root = folder({"y=1/a.csv": "bag,x\na,1", "y=0/b.jsonl": '{"bag": "b", "x": 2}'})
+    corpus, y = read_bags(root, label_column="y")
+    assert (corpus.ids.tolist(), y.tolist(), corpus.feature_names) == (["b", "a"], [0, 1], ["x"])
+
+
+@pytest.mark.parametrize("header", ["bag,label,body", "bag,kind,text"])
+def test_files_with_unlike_columns_are_pointed_out(folder, header):
+    root = folder({"1.csv": "bag,label,text\na,1,hi", "2.csv": f"{header}\nb,1,ho"})
+    with pytest.warns(Notice, match=r"2\.csv has .*, but .*1\.csv has labels and text in 'text'"):
+        read_bags(root)
+
+
 @pytest.mark.parametrize(
     ("files", "source", "message"),
     [
         ({"a.pdf": ""}, "", "no file of a known format"),
         ({"a.csv": ""}, "*.jsonl", "No file matches"),
         ({"a/b/c/d.txt": "hi"}, "", "too deep"),
+        ({"train/pos/1.txt": "hi", "train/urls.txt": "hi"}, "", "different depths"),
+        ({"_delta_log/0.json": "{}", "a.parquet": ""}, "", "Delta table"),
         ({"a/b.txt": " \n"}, "", r"b\.txt: the file is blank"),
         ({"a/b.txt": b"ok\ncaf\xe9"}, "", r"b\.txt, line 2: it is not UTF-8"),
         ({"a.csv": "bag,x\n1,1", "b.csv": "bag,text\n2,hi"}, "", "holds text.*has numbers"),

@@ -10,6 +10,7 @@ import pytest
 
 from tami_dask import InputError, Notice, read_bags
 from tami_dask.readers import parquet, text_files
+from tami_dask.readers.compression import zstd
 from tests.helpers import assert_same_bags
 
 CLEAN = "bag,label,x,y\n007,a,1,2\n007,a,3,4.5\nNA,b,-1,1e3\n1e5,,0,0\n"
@@ -62,6 +63,38 @@ def test_a_table_as_people_save_it(read, text):
 def test_a_title_above_the_header_is_left_out_aloud(read, title):
     with pytest.warns(Notice, match="above the table"):
         assert_is_the_clean_table(read(title + CLEAN))
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        '"bag" "label" "x" "y"\n"1" "007" "a" 1 2\n"2" "007" "a" 3 4.5\n'
+        '"3" "NA" "b" -1 1e3\n"4" "1e5" "" 0 0',
+        CLEAN.replace("\n", ",\n").replace("y,", "y"),
+    ],
+    ids=["row names from R", "a delimiter after each row"],
+)
+def test_a_column_without_a_cell_in_the_header(read, text):
+    with pytest.warns(Notice, match="left out ''"):
+        assert_is_the_clean_table(read(text))
+
+
+def test_true_and_false_are_numbers(read):
+    assert read("bag,x\na,TRUE\na,false\na,2")[0].tolist() == [[1], [0], [2]]
+
+
+def test_zstd_with_a_long_window_and_a_leading_skippable_frame(read):
+    packer = zstd.ZstdCompressor(options={zstd.CompressionParameter.window_log: 28})
+    packed = packer.compress(CLEAN.encode()) + packer.flush()
+    assert_is_the_clean_table(read(b"\x50\x2a\x4d\x18\0\0\0\0" + packed, "table.csv.zst"))
+
+
+def test_ids_that_became_floats(tmp_path):
+    pq.write_table(pa.table({"bag": [1234567890123456.0, 0.5], "x": [1, 2]}), tmp_path / "t.pq")
+    assert read_bags(tmp_path / "t.pq")[0].ids.tolist() == ["1234567890123456", "0.5"]
+    pq.write_table(pa.table({"bag": [1.0, 2.0**60], "x": [1, 2]}), tmp_path / "t.pq")
+    with pytest.raises(InputError, match=r"row 2: .* too large to have kept all its digits"):
+        read_bags(tmp_path / "t.pq")
 
 
 def test_another_encoding_by_name(read):

@@ -52,10 +52,10 @@ def test_csv_cut_anywhere_keeps_its_cells_and_line_numbers(
     content = as_csv(rows, delimiter=delimiter, quoting=quoting, lineterminator="\n")
     with mock.patch.object(text_files, "CHUNK_BYTES", chunk_bytes):
         path.write_text(content)
-        assert texts_by_id(read_bags(path, hash_width=8)[0]) == {"x": texts}
+        assert texts_by_id(read_bags(path, hash_width=8, quotes=True)[0]) == {"x": texts}
         path.write_text(content + delimiter.join(["", "no", "id"]))
         with pytest.raises(InputError, match=f"line {content.count(chr(10)) + 1}: the bag column"):
-            read_bags(path)
+            read_bags(path, quotes=True)
 
 
 def test_quotes_as_ordinary_characters(read):
@@ -63,6 +63,35 @@ def test_quotes_as_ordinary_characters(read):
     with pytest.raises(InputError, match=r"line 2: a quote .* --no-quotes"):
         read(text)
     assert read(text, quotes=False).texts(0) == ['"Stop," he said', 'a 5" disk']
+
+
+@pytest.mark.parametrize("order", [[0, 1, 2], [0, 2, 1]])
+def test_two_stray_quotes_swallow_no_rows(read, order):
+    rows = [["bag", "label", "text"], ["a", "1", '"Best'], ["b", "0", "no"], ["c", "0", 'my 27"']]
+    text = "\n".join("\t".join(row[index] for index in order) for row in rows)
+    with pytest.raises(InputError, match=r"line 2: .* further rows.*--no-quotes.*--quotes"):
+        read(text, skip_bad_rows=True)
+    assert (len(read(text, quotes=False)), len(read(text, quotes=True))) == (3, 1)
+
+
+def test_a_lone_carriage_return_ends_no_row(read):
+    assert read("bag,text\na,one\rtwo\r\na,three\n").texts(0) == ["one\rtwo", "three"]
+
+
+def test_quotes_escaped_as_by_spark_get_their_remedy(read):
+    with pytest.raises(InputError, match=r"line 2: .*Spark"):
+        read('bag,text\na,"say \\"hi\\", then"')
+
+
+def test_rows_that_are_bags_are_not_joined_by_a_guessed_id(read):
+    with pytest.raises(InputError, match="line 2: two bags have the id 'John'"):
+        read('{"name": "John", "texts": ["hi"]}\n' * 2, "t.jsonl")
+    assert read('{"bag": "John", "texts": ["hi"]}\n' * 2, "t.jsonl").texts(0) == ["hi", "hi"]
+
+
+def test_json_fields_have_no_positions(read):
+    with pytest.raises(InputError, match="no order"):
+        read('{"who": "a", "text": "hi"}', "t.jsonl", bag_column=1)
 
 
 def test_a_bad_row_of_several_lines_is_skipped_whole(read):
@@ -147,6 +176,9 @@ def test_half_an_emoji_is_replaced_aloud(read):
         assert read(r'{"bag": 1, "text": "so \ud83d"}', "t.jsonl").texts(0) == ["so \ufffd"]
 
 
-def test_a_json_array_is_refused_with_the_remedy(read):
+@pytest.mark.parametrize(
+    "text", [json.dumps(LONG, indent=1), "[\n" + ",\n".join(map(json.dumps, LONG))]
+)
+def test_a_json_array_is_refused_with_the_remedy(read, text):
     with pytest.raises(InputError, match=r"not JSON Lines.*jq -c"):
-        read(json.dumps(LONG, indent=1), "t.json")
+        read(text, "t.json", skip_bad_rows=True)

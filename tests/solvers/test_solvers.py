@@ -122,6 +122,7 @@ def accuracy_by_solver(method, training, test, block_bytes):
     ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", [TAMI(), TAMI(20, pooling="concat")], ids=["sum", "concat"])
 def test_incremental_is_within_a_point_of_exact_on_sorted_digits(tmp_path, method):
     training, test = (
@@ -134,6 +135,7 @@ def test_incremental_is_within_a_point_of_exact_on_sorted_digits(tmp_path, metho
     assert incremental == pytest.approx(exact, abs=0.01)
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:.*dropped the last column")
 def test_incremental_is_within_a_point_of_exact_on_sorted_biocreative(real_data, tmp_path):
     corpus = ingest(real_data / "classic/component.mat", tmp_path / "as-it-comes")

@@ -104,6 +104,35 @@ def test_a_model_reads_new_text_as_it_read_the_old(tmp_path, cli):
         model.predict(counts(NEW_BAGS, n_features=2**20))
 
 
+def test_a_model_looks_where_its_training_files_had_bags_and_text(tmp_path, cli, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    rows = [
+        {"user_id": n, "y": int(Y[n]), "title": title, "text": "the same"}
+        for n, bag in enumerate(BAGS)
+        for title in bag
+    ]
+    write_json_lines(tmp_path / "p.jsonl", rows)
+    options = "--bag-column user_id --label-column y --text-column title --split lines"
+    cli("fit", "p.jsonl", "--out", "model", *options.split())
+    assert [int(row["prediction"]) for row in cli("predict", "model", "p.jsonl").rows] == list(Y)
+    assert "Leave out" in cli("predict", "model", "p.jsonl", "--word-ngrams", 2, expect=2).err
+
+    cli("ingest", "p.jsonl", "--out", "store", "--bag-column", "user_id")
+    notices = cli("predict", "model", "store").err
+    assert "--split none, but the model with --split lines" in notices
+    assert "text from 'text', but the model learned from 'title'" in notices
+
+
+def test_a_model_trained_on_a_folder_a_bag_predicts_folders(tmp_path, cli):
+    for name in "old/tea/a/1", "old/tea/b/1", "old/rain/c/1", "new/d/1", "new/d/2":
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / f"{name}.txt").write_text(name)
+    cli("fit", tmp_path / "old", "--out", tmp_path / "model")
+    assert [row["bag"] for row in cli("predict", tmp_path / "model", tmp_path / "new").rows] == [
+        "d"
+    ]
+
+
 def test_chinese_needs_character_ngrams_and_is_told_so():
     bags, y = [["我喜欢喝茶"], ["他喝茶很多"], ["今天下雨了"], ["明天也下雨"]], [1, 1, 0, 0]
     with pytest.warns(Notice, match="--char-ngrams 2"):
@@ -153,6 +182,7 @@ def test_the_model_remembers_its_encoder(tmp_path, cli, from_hub):
         model.predict(read_bags(pets)[0])
 
 
+@pytest.mark.slow
 def test_movie_reviews_in_any_order(real_data, tmp_path):
     path = real_data / "text/movie_reviews.jsonl.gz"
     lines = gzip.decompress(path.read_bytes()).splitlines()

@@ -4,6 +4,7 @@ import subprocess
 import sys
 
 import numpy as np
+import pytest
 
 from tami_dask import load_model, open_store
 from tami_dask.workflows import warm_up
@@ -16,6 +17,7 @@ def test_training_and_test_bags_share_no_image():
     assert not training & test
 
 
+@pytest.mark.slow
 def test_the_demo_reports_what_its_models_score_and_its_next_commands_run(cli, tmp_path):
     outcome = cli("demo", "--out", tmp_path)
     assert "Dashboard: http://127.0.0.1:" in outcome.err

@@ -1,4 +1,4 @@
-"""The first pass, on the workers: pieces of a source to blocks of runs in the scratch space."""
+"""A worker's part in the first pass: pieces of a source to blocks of runs in the scratch space."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
@@ -13,7 +13,7 @@ from tami_dask.ingestion.conversion import RoundingWatch, check_width, without_b
 from tami_dask.ingestion.ids import digests_of, shortened
 from tami_dask.ingestion.runs import Places, check_sizes, merged, naming_places, runs_of
 from tami_dask.readers.batches import Batch, Piece
-from tami_dask.schema import Schema, TextSettings
+from tami_dask.schema import Roles, Schema, TextSettings
 from tami_dask.text.features import final_bytes
 from tami_dask.text.splitting import split_texts
 
@@ -29,6 +29,7 @@ class Kind:
     is_raw_text: bool
     has_ids: bool
     is_width_open: bool
+    roles: Roles
     doubtful_columns: tuple[str | None, ...] | None = field(compare=False)
     source: str = field(compare=False)
 
@@ -79,9 +80,16 @@ class BlockReader:
         else:
             is_sparse = found.sparse if self.sparse is None or found.text else self.sparse
             schema = replace(found, dtype=self.dtype, sparse=is_sparse)
+        schema = replace(schema, roles=batch.roles)
         has_ids = "ids" in batch.bags.columns
         return Kind(
-            schema, is_raw_text, has_ids, batch.is_width_open, batch.doubtful_columns, batch.source
+            schema,
+            is_raw_text,
+            has_ids,
+            batch.is_width_open,
+            batch.roles,
+            batch.doubtful_columns,
+            batch.source,
         )
 
     def _converted(

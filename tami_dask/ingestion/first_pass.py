@@ -1,0 +1,130 @@
+"""The first pass: a source read into the scratch space, with its rows in the order they come."""
+
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+
+from tami_dask.bags import Bags
+from tami_dask.engine.corpus import Corpus
+from tami_dask.engine.engine import Engine
+from tami_dask.engine.shards import Shard
+from tami_dask.errors import InputError, notify
+from tami_dask.ingestion.alignment import Alignment
+from tami_dask.ingestion.blocks import Block, BlockReader, Kind
+from tami_dask.ingestion.census import Census, Existing
+from tami_dask.ingestion.files import Files, Sized, tasks_of
+from tami_dask.ingestion.label_table import LabelTable
+from tami_dask.ingestion.layout import Layout
+from tami_dask.ingestion.remarks import Remarks, with_messages
+from tami_dask.ingestion.runs import Places
+from tami_dask.ingestion.sources import Source
+from tami_dask.schema import Schema
+from tami_dask.text.options import TextOptions
+
+_SMALLEST_BLOCK_BYTES = 2**20
+
+
+@dataclass(frozen=True)
+class Spool:
+    """What the first pass leaves for the second."""
+
+    runs: Corpus
+    """Views of the ``saved`` blocks, with ids, and with the schema that the store will have."""
+    saved: list[Shard]
+    kind: Kind
+    places: Places
+    census: Census
+    labels: LabelTable | None
+    remarks: Remarks
+
+
+def spool(
+    source: Source, layout: Layout, engine: Engine, existing: Existing | None = None
+) -> Spool:
+    remarks, census = Remarks(), Census(existing)
+    alignment: Alignment | None = None
+    saved: list[Shard] = []
+    places: dict[int, tuple[str, str]] = {}
+    with _unpacking_folder(source, engine) as folder:
+        labels = source.labels(engine.scratch, folder, remarks)
+        for block in _blocks(source, layout, engine, folder, remarks):
+            alignment = alignment or Alignment(block.kind, layout.like, is_fixed=bool(existing))
+            alignment.add(block)
+            census.add(block)
+            saved.append(block.shard)
+            places |= block.places
+    if alignment is None:
+        cause = " has no rows of data, so it" if isinstance(source, Files) else ""
+        cause = " has only bad rows, so it" if remarks.n_skipped else cause
+        raise InputError(f"{source.name}{cause} holds no bags.")
+    if isinstance(source, Files):
+        source.point_out_empty_files({name for name, _ in places.values()})
+    kind = alignment.first
+    runs = Corpus(alignment.shards(), _with_text_options(alignment.schema, kind, layout))
+    if not kind.has_ids:
+        runs = runs.with_positions().adapted(partial(_numbered, existing.n_bags if existing else 0))
+    return Spool(runs, saved, kind, places, census, labels, remarks)
+
+
+def _blocks(
+    source: Source, layout: Layout, engine: Engine, folder: Path, remarks: Remarks
+) -> Iterator[Block]:
+    reader = BlockReader(
+        layout.value_type,
+        layout.sparse,
+        layout.text_settings,
+        source.request.skip_bad_rows if isinstance(source, Files) else None,
+        engine.scratch,
+        # Each shard loads the blocks that it overlaps, so small shards want small blocks.
+        min(max(layout.shard_bytes, _SMALLEST_BLOCK_BYTES), engine.block_bytes),
+    )
+    pieces = list(enumerate(source.pieces(engine, folder, remarks)))
+    if isinstance(source, Files):
+        tasks = tasks_of((Sized(item, item[1].nbytes) for item in pieces), engine.block_bytes)
+        results = remarks.heard(engine.run(None, partial(with_messages, reader.read), tasks))
+        blocks: Iterator[Block] = (block for read in results for block in read)
+    else:  # An iterator cannot be sent to a worker.
+        blocks = reader.blocks(pieces)
+    with engine.progress.stage("reading", unit="instances") as advance:
+        for block in blocks:
+            advance(block.n_instances)
+            yield block
+
+
+@contextmanager
+def _unpacking_folder(source: Source, engine: Engine) -> Iterator[Path]:
+    if not isinstance(source, Files):
+        yield Path()  # Bags in memory unpack nothing.
+        return
+    parent = engine.scratch.folder
+    with tempfile.TemporaryDirectory(dir=parent, ignore_cleanup_errors=True) as name:
+        if parent is not None:  # Workers may run as other users.
+            Path(name).chmod(parent.stat().st_mode)
+        yield Path(name)
+
+
+def _with_text_options(schema: Schema, kind: Kind, layout: Layout) -> Schema:
+    """Raw text has had them applied. To a store's text, only dropping it can be."""
+    if schema.text is None:
+        if replace(layout.text, keep_text=None) != TextOptions():
+            notify(f"{kind.source} holds numbers: options for text do not apply to it.")
+        return schema
+    if layout.sparse not in (None, schema.sparse):
+        raise InputError("Hashed text is sparse, and encoded text dense. Leave that option out.")
+    if kind.is_raw_text:
+        return schema
+    wanted = layout.text.settings(schema.text)
+    if (wanted, wanted.split) != (schema.text, schema.text.split):
+        raise InputError(
+            f"{kind.source} was made with {schema.text}. For other options, ingest the original "
+            "files again."
+        )
+    keeps_text = wanted.keeps_text and schema.text.keeps_text
+    return replace(schema, text=replace(wanted, keeps_text=keeps_text))
+
+
+def _numbered(first: int, bags: Bags) -> Bags:
+    return bags.with_columns(ids=(first + bags.columns["position"]).astype(str).astype(object))

@@ -157,11 +157,13 @@ class _Choice:
         return self._only(alike, "--text-column")
 
     def _missing_bag_column(self, *, has_text: bool) -> InputError:
-        documents = " If each row is a whole document, cut it up with --split." if has_text else ""
+        otherwise = " If each row is a whole document, cut it up with --split." if has_text else ""
+        if self._path.suffix.lower() == ".txt":
+            otherwise += " If the file is one bag of text, give --format lines."
         return InputError(
             f"{self._path} has no column named 'bag' or 'bag_id': its columns are "
             f"{listed(self._names)}. Give the column of bag ids with --bag-column, by name or, if "
-            f"there is no header, by position.{documents}"
+            f"there is no header, by position.{otherwise}"
         )
 
     def _remark_on_text(self, text: int) -> None:

@@ -88,7 +88,8 @@ class _Reading:
     def __init__(self, lines: list[str], delimiter: str, request: Request) -> None:
         self.delimiter, self._request = delimiter, request
         self.rows = _rows(lines, delimiter, quotes=request.quotes is not False)
-        widths = Counter(len(row.cells) for row in reversed(self.rows) if not _is_comment(row))
+        rows = [row for row in self.rows if not _is_comment(row)] or self.rows
+        widths = Counter(len(row.cells) for row in reversed(rows))
         self.width, count = (widths.most_common(1) or [(0, 0)])[0]
         self._agreement = count / max(widths.total(), 1)
         self.start = self._find_start()

@@ -15,6 +15,11 @@ def test_a_headerless_table_by_position(read, columns):
     assert (corpus.labels.tolist(), corpus.feature_names) == ([1, 0], None)
 
 
+def test_ids_that_begin_like_comments(read):
+    corpus = read("#tea\thi there\n#tea\tho\n#rain\tno", bag_column=1, text_column=2)
+    assert corpus.ids.tolist() == ["#tea", "#rain"]
+
+
 def test_positions_under_a_header(read):
     corpus = read("kind,who,x,y\n" + HEADERLESS, bag_column=2, label_column=1, exclude_columns=3)
     assert (len(corpus), corpus.feature_names) == (2, ["y"])

@@ -15,7 +15,7 @@ from watching import folder_with_room, watch
 from tami_dask import open_store
 
 N_FILES, N_WORDS, N_TELLING_WORDS = 4, 200_000, 50
-ROW_BYTES, ROWS_PER_BAG, ROWS_AT_ONCE = 245, 30, 100_000
+ROW_BYTES, ROWS_PER_BAG, ROWS_AT_ONCE = 238, 30, 100_000
 
 
 def label_of(bags: np.ndarray) -> np.ndarray:

@@ -112,40 +112,33 @@ class _Reading:
 
     def _find_start(self) -> int:
         """The header if it can be told by its names, or else the first row that is no title."""
-        rows = self.rows[:_MOST_TITLE_ROWS]
+        rows, request = self.rows[:_MOST_TITLE_ROWS], self._request
         first = next((index for index, row in enumerate(rows) if not self._is_title(row)), 0)
-        best = (
-            max(range(first, -1, -1), key=lambda index: self._n_known(rows[index])) if rows else 0
-        )
-        if rows and self._n_known(rows[best]):
-            return best
-        if self._request.header is False or any(
-            map(named.is_position, self._request.named_columns)
-        ):
+        if not rows or request.header is False:
             return first
+        n_known = list(map(self._n_known, rows))
+        best = max(range(first, -1, -1), key=n_known.__getitem__)
+        if n_known[best]:
+            return best
         # A title may be as wide as the table. But "bag" may be a label, which would come again.
-        for index, row in enumerate(rows):
-            is_unique = all(self._n_known(other) == 0 for other in rows[index + 1 :])
-            if self._names_bags(row) and is_unique:
-                return index
+        known = [index for index, count in enumerate(n_known) if count]
+        has_positions = any(map(named.is_position, request.named_columns))
+        if len(known) == 1 and not has_positions and self._names_bags(rows[known[0]]):
+            return known[0]
         return first
 
     def _n_known(self, row: _Row) -> int:
-        is_loose = self.delimiter == " " or _is_comment(row)
-        if self._request.header is False or (
-            is_loose and len(row.cells) not in (self.width, self.width - 1)
-        ):
+        if self._request.header is False or _COLUMN_COMMENT.match(" ".join(row.cells[:3])):
             return 0
-        return (
-            0
-            if _COLUMN_COMMENT.match(" ".join(row.cells[:3]))
-            else known_names(row.cells, self._request)
-        )
+        could_be_prose = self.delimiter == " " or _is_comment(row)
+        if could_be_prose and len(row.cells) not in (self.width, self.width - 1):
+            return 0
+        return known_names(row.cells, self._request)
 
     def _names_bags(self, row: _Row) -> bool:
         is_given = named.columns_called(self._request.bag_column, row.cells)
         is_found = is_given or any(named.is_named(cell, named.BAG) for cell in row.cells)
-        return bool(is_found) and len(row.cells) == self.width and self._n_known(row) > 0
+        return bool(is_found) and len(row.cells) == self.width
 
     def _is_title(self, row: _Row) -> bool:
         n_numbers = sum(map(is_number, row.cells[:100]))

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
+from unicodedata import normalize
 
 import numpy as np
 
@@ -88,3 +89,8 @@ def _check_classes(classes: Array, n_bags: int) -> None:
     placeholders = {"na", "n/a", "#n/a", "nan", "null", "?"}
     if suspects := [name for name in spell_all(classes) if name.lower() in placeholders]:
         notify(f"{listed(suspects)} counts as a class. To mark a bag unlabelled, leave it empty.")
+    spellings: dict[str, list[str]] = {}
+    for name in spell_all(classes):
+        spellings.setdefault(normalize("NFKC", name).casefold().rstrip("."), []).append(name)
+    if alike := [names for names in spellings.values() if len(names) > 1]:
+        notify(f"{listed(alike[0])} count as different classes. If they are one, write them alike.")

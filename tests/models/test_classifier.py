@@ -158,3 +158,9 @@ def test_elephant_is_within_two_points_of_the_reference(real_data, kernel, refer
     folds = RepeatedStratifiedKFold(n_splits=10, n_repeats=3, random_state=0)
     accuracy = cross_val_score(BagClassifier(kernel=kernel), bags, y, cv=folds).mean()
     assert accuracy == pytest.approx(reference, abs=0.02)
+
+
+def test_labels_that_differ_only_in_spelling_are_pointed_out():
+    bags, y = labelled_bags(n_classes=3)
+    with pytest.warns(Notice, match=r"'Spam\.', 'spam' count as different classes"):
+        BagClassifier().fit(bags, np.array(["spam", "ham", "Spam."])[y])

@@ -19,6 +19,8 @@ _MOST_BAGS_PER_BLOCK = 2**17  # The id and label of a tiny bag outweigh its inst
 MOST_FEATURES = 2**26  # Kernels spread a sparse row over a few dense ones.
 MOST_INSTANCES_PER_BAG = 1_000_000
 LARGEST_BAG_BYTES = 8 * 2**30
+NO_GROUP = ""
+"""The group of a bag that has none."""
 
 
 class _HasBytes(Protocol):
@@ -58,13 +60,13 @@ class Bags:
         if len(blocks) == 1:
             return blocks[0]
         texts = [block.texts for block in blocks]
+        names = [*blocks[0].columns]
+        if any("groups" in block.columns for block in blocks):
+            names = list(dict.fromkeys([*names, "groups"]))
         return cls(
             stack([block.instances for block in blocks]),
             offsets_of(np.concatenate([block.sizes for block in blocks])),
-            {
-                name: np.concatenate([block.columns[name] for block in blocks])
-                for name in blocks[0].columns
-            },
+            {name: np.concatenate([block.column(name) for block in blocks]) for name in names},
             None if any(part is None for part in texts) else pa.concat_arrays(texts),
         )
 
@@ -106,6 +108,12 @@ class Bags:
     def nbytes(self) -> int:
         return int(self.bag_bytes.sum())
 
+    def column(self, name: str) -> Array:
+        """A block in which no bag has a group may lack the column ``groups``."""
+        if name == "groups" and name not in self.columns:
+            return no_groups(len(self))
+        return self.columns[name]
+
     def bag(self, index: int) -> Matrix:
         return self.instances[self.offsets[index] : self.offsets[index + 1]]
 
@@ -141,6 +149,10 @@ class Bags:
     def _of_rows(self, rows: Array, offsets: Array, columns: Mapping[str, Array]) -> "Bags":
         texts = None if self.texts is None else self.texts.take(rows)
         return Bags(self.instances[rows], offsets, columns, texts)
+
+
+def no_groups(n_bags: int) -> Array:
+    return np.full(n_bags, NO_GROUP, dtype=object)
 
 
 def text_buffers(texts: pa.Array) -> tuple[Array, Array]:

@@ -3,12 +3,12 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
-from unicodedata import normalize
 
 import numpy as np
 
 from tami_dask.bags import Array, Bags
 from tami_dask.checks import check_positive
+from tami_dask.class_checks import check_classes
 from tami_dask.classes import NO_CLASS, Classes, encode_labels, spell, spell_all
 from tami_dask.engine.corpus import Corpus
 from tami_dask.engine.engine import Engine
@@ -28,7 +28,7 @@ class TrainingSet:
         """Labels come from ``y``, or without it from the corpus."""
         classes, codes = _stored(corpus, engine) if y is None else encode_labels(y, len(corpus))
         present, targets = np.unique(codes[codes != NO_CLASS], return_inverse=True)
-        _check_classes(classes[present], len(targets))
+        check_classes(classes[present], np.bincount(targets), len(codes) - len(targets))
         return cls.labelling(_labelled(corpus, codes, "bags"), classes[present], targets)
 
     @classmethod
@@ -120,29 +120,3 @@ def check_class_weight(class_weight: Any) -> None:
         raise InputError(
             f"class_weight must be None, 'balanced' or a weight per class, not {class_weight!r}."
         )
-
-
-def _check_classes(classes: Array, n_bags: int) -> None:
-    if len(classes) == 0:
-        raise InputError(
-            "No bag has a label. Name the column of labels with --label-column, or in Python "
-            "pass y."
-        )
-    if len(classes) == 1:
-        raise InputError(
-            f"Every labelled bag is of one class, {spell(classes[0])!r}. "
-            "Training needs bags of at least two classes."
-        )
-    if len(classes) > max(20, n_bags // 2):
-        raise InputError(
-            f"{n_bags:,} bags have {len(classes):,} different labels, which look like ids or "
-            "measurements rather than classes. Check the column of labels."
-        )
-    placeholders = {"na", "n/a", "#n/a", "nan", "null", "?"}
-    if suspects := [name for name in spell_all(classes) if name.lower() in placeholders]:
-        notify(f"{listed(suspects)} counts as a class. To mark a bag unlabelled, leave it empty.")
-    spellings: dict[str, list[str]] = {}
-    for name in spell_all(classes):
-        spellings.setdefault(normalize("NFKC", name).casefold().rstrip("."), []).append(name)
-    if alike := [names for names in spellings.values() if len(names) > 1]:
-        notify(f"{listed(alike[0])} count as different classes. If they are one, write them alike.")

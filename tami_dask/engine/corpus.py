@@ -19,7 +19,7 @@ from tami_dask.store.places import Location, Place, place_of
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Corpus:
-    """Bags with their ``ids``, ``labels`` and ``feature_names``.
+    """Bags with their ``ids``, ``labels``, ``groups`` and ``feature_names``.
 
     ``corpus[i]`` is a bag: a 2-D array, or a CSR array. A slice, a mask or an array of indices
     gives a view, which reads nothing until it is used.
@@ -29,16 +29,25 @@ class Corpus:
     schema: Schema
     classes: Classes = field(default_factory=lambda: Classes.among([]))
     store_path: Place | None = None
+    has_groups: bool = False
+    """Whether any bag has a group, here or in the corpus that this is a view of."""
+    has_ids: bool = True
+    """False for a list of bags that an estimator was given, which are merely numbered."""
+    cut_from: "tuple[Corpus, Array] | None" = None
+    """The corpus that was indexed to give this view, and the positions that were taken."""
     _last_loaded: dict[int, Bags] = field(default_factory=dict, init=False)
 
     @classmethod
     def in_memory(cls, shards: Sequence[Shard], schema: Schema) -> "Corpus":
         labels = (label for shard in shards for label in shard.column("labels"))
-        return cls(shards, schema, Classes.among(labels))
+        has_groups = any(any(shard.column("groups")) for shard in shards)
+        return cls(shards, schema, Classes.among(labels), has_groups=has_groups)
 
     @classmethod
     def of_store(cls, store: BagStore) -> "Corpus":
-        return cls(store.shards, store.schema, Classes.among(store.label_counts), store.path)
+        classes = Classes.among(store.label_counts)
+        has_groups = any(shard.has_groups for shard in store.shards)
+        return cls(store.shards, store.schema, classes, store.path, has_groups)
 
     @property
     def ids(self) -> Array:
@@ -59,6 +68,11 @@ class Corpus:
             labels = labels.astype(object)
             labels[codes == NO_CLASS] = None
         return labels
+
+    @property
+    def groups(self) -> Array | None:
+        """Each bag's group as text, with "" for a bag without one; None if there are no groups."""
+        return self.column("groups") if self.has_groups else None
 
     @property
     def feature_names(self) -> list[str] | None:
@@ -110,7 +124,7 @@ class Corpus:
         positions = np.arange(len(self))[key]
         if positions.ndim != 1:
             raise IndexError("A corpus has one axis: index it by bags only.")
-        return self.at(positions)
+        return replace(self.at(positions), cut_from=(self, positions))
 
     def texts(self, index: int) -> list[str]:
         """The text of each instance of a bag."""
@@ -152,7 +166,7 @@ class Corpus:
         return Joined(self.shards).column(name) if self.shards else np.empty(0, dtype=object)
 
     def with_shards(self, shards: Sequence[Shard], schema: Schema | None = None) -> "Corpus":
-        return replace(self, shards=shards, schema=schema or self.schema)
+        return replace(self, shards=shards, schema=schema or self.schema, cut_from=None)
 
     def adapted(self, change: Callable[[Bags], Bags], schema: Schema | None = None) -> "Corpus":
         return self.with_shards([Adapted(shard, change) for shard in self.shards], schema)

@@ -36,7 +36,7 @@ class MemoryShard:
         return self._bags
 
     def column(self, name: str) -> Array:
-        return self._bags.columns[name]
+        return self._bags.column(name)
 
     def with_texts(self) -> Shard:
         return self

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterable, Sequence
-from dataclasses import fields
+from dataclasses import fields, replace
 from typing import Any
 
 import numpy as np
@@ -28,6 +28,8 @@ def read_bags(
     source: Location | Sequence[Location] | Iterable[Any],
     *,
     labels: Location | Iterable[Any] | None = None,
+    groups: Iterable[Any] | None = None,
+    ids: Iterable[Any] | None = None,
     dtype: Any = "float64",
     sparse: bool | None = None,
     **options: Any,
@@ -42,7 +44,7 @@ def read_bags(
     """
     read_options, text = _sorted_out(options)
     layout = Layout(np.dtype(dtype).name, sparse, text=text)
-    corpus = load_source(_source_of(source, read_options, layout, labels), layout)
+    corpus = load_source(_source_of(source, read_options, layout, labels, groups, ids), layout)
     return corpus, corpus.labels
 
 
@@ -51,6 +53,7 @@ def ingest(
     out: Location,
     *,
     labels: Location | Iterable[Any] | None = None,
+    groups: Iterable[Any] | None = None,
     ids: Iterable[Any] | None = None,
     feature_names: Iterable[str] | None = None,
     dtype: Any = None,
@@ -80,7 +83,7 @@ def ingest(
     layout = Layout(dtype, sparse, parse_size("shard_size", shard_size), text)
     destination = Destination(place_of(out), "store", overwrite)
     layout = layout_for(destination, layout, append=append)
-    opened = _source_of(source, read_options, layout, labels, ids, feature_names)
+    opened = _source_of(source, read_options, layout, labels, groups, ids, feature_names)
     with current_engine(destination.path.parent) as engine:
         write_source(opened, destination, layout, engine, append=append)
     return open_store(destination.path)
@@ -98,10 +101,12 @@ def as_corpus(bags: Any, like: Schema | None = None) -> Corpus:
     check_is_bags(bags)
     bags = list(bags)
     if bags and is_text_bag(bags[0]):
-        return load_source(BagsInMemory(bags), Layout(text=TextOptions(keep_text=False), like=like))
-    is_narrow = all(getattr(bag, "dtype", None) in (np.float32, np.float16) for bag in bags)
-    is_sparse = any(hasattr(bag, "tocsr") for bag in bags)
-    return load_source(BagsInMemory(bags), Layout("float32" if is_narrow else "float64", is_sparse))
+        layout = Layout(text=TextOptions(keep_text=False), like=like)
+    else:
+        is_narrow = all(getattr(bag, "dtype", None) in (np.float32, np.float16) for bag in bags)
+        is_sparse = any(hasattr(bag, "tocsr") for bag in bags)
+        layout = Layout("float32" if is_narrow else "float64", is_sparse)
+    return replace(load_source(BagsInMemory(bags), layout), has_ids=False)
 
 
 def _sorted_out(options: dict[str, Any]) -> tuple[ReadOptions, TextOptions]:
@@ -120,6 +125,7 @@ def _source_of(
     options: ReadOptions,
     layout: Layout,
     labels: Any,
+    groups: Any,
     ids: Iterable[Any] | None = None,
     feature_names: Iterable[str] | None = None,
 ) -> Source:
@@ -127,7 +133,7 @@ def _source_of(
     if locations is None:
         if options != ReadOptions():
             raise InputError("Options for reading files do not apply to bags in memory.")
-        return BagsInMemory(source, labels, ids, feature_names)
+        return BagsInMemory(source, labels, ids, feature_names, groups=groups)
     if ids is None and feature_names is None and isinstance(labels, str | os.PathLike | None):
         return Files(locations, options, layout, labels)
     raise InputError(

@@ -15,6 +15,7 @@ from tami_dask.ingestion.label_table import LabelTable
 from tami_dask.ingestion.layout import Layout
 from tami_dask.ingestion.remarks import with_messages
 from tami_dask.ingestion.runs import check_sizes, naming_places
+from tami_dask.ingestion.sources import as_stored
 from tami_dask.ingestion.suspects import Suspects
 from tami_dask.schema import TextSettings
 from tami_dask.store.bag_store import Written
@@ -79,7 +80,7 @@ class _Finisher:
 
     def __call__(self, whole_runs: Bags) -> tuple[Written, _Tally]:
         check_sizes(whole_runs, whole_runs.instance_bytes)
-        bags, n_found = whole_runs.only_columns("ids", "labels"), 0
+        bags, n_found = as_stored(whole_runs), 0
         if self.labels is not None:
             labels, n_found = self.labels.look_up(bags.columns["ids"])
             bags = bags.with_columns(labels=labels)

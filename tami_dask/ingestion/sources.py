@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
+from tami_dask.bags import Bags
 from tami_dask.engine.corpus import Corpus
 from tami_dask.engine.engine import Engine
 from tami_dask.engine.scratch import Scratch
@@ -55,6 +56,7 @@ class BagsInMemory(Source):
         ids: Iterable[Any] | None = None,
         feature_names: Iterable[str] | None = None,
         known_as: Any = None,
+        groups: Iterable[Any] | None = None,
     ) -> None:
         check_is_bags(bags)
         names = None if feature_names is None else tuple(map(str, feature_names))
@@ -64,7 +66,7 @@ class BagsInMemory(Source):
         batches = (
             _batches_of_corpus(bags) if isinstance(bags, Corpus) else read_arrays(bags, self.name)
         )
-        self._read = partial(described, batches, labels, ids, names)
+        self._read = partial(described, batches, labels, ids, names, groups)
 
     def pieces(self, engine: Engine, folder: Place, remarks: Remarks) -> list[Piece]:  # noqa: ARG002
         return [Piece(self._read, 0)]
@@ -81,8 +83,14 @@ def check_is_bags(bags: Any) -> None:
         )
 
 
+def as_stored(bags: Bags) -> Bags:
+    """With only the columns that a store keeps."""
+    has_groups = any(bags.columns.get("groups", ()))
+    return bags.only_columns("ids", "labels", *["groups"] * has_groups)
+
+
 def batches_of_shard(source: str, schema: Schema, shard: Shard) -> Iterator[Batch]:
-    bags = shard.with_texts().load().only_columns("ids", "labels")
+    bags = as_stored(shard.with_texts().load())
     yield Batch(bags, source, schema.feature_names, text=schema.text, roles=schema.roles)
 
 

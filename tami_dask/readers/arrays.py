@@ -36,12 +36,13 @@ def described(
     labels: Iterable[Any] | None = None,
     ids: Iterable[Any] | None = None,
     feature_names: Names = None,
+    groups: Iterable[Any] | None = None,
 ) -> Iterator[Batch]:
     """The batches with whichever of these are given: a value per bag, or per feature."""
     # Iterating over a data frame would give its column names.
     given = {
         name: np.asarray(values) if hasattr(values, "columns") else values
-        for name, values in (("labels", labels), ("ids", ids))
+        for name, values in (("labels", labels), ("ids", ids), ("groups", groups))
     }
     for name, values in given.items():
         if isinstance(values, Mapping | Set | str | os.PathLike):

@@ -30,7 +30,10 @@ class BagStore:
         manifest = read_manifest(path, "store")
         shards = tuple(
             StoredShard(
-                Record(path / shard["path"], shard["digest"]), shard["bags"], shard["bytes"]
+                Record(path / shard["path"], shard["digest"]),
+                shard["bags"],
+                shard["bytes"],
+                has_groups=shard.get("has_groups", False),
             )
             for shard in manifest["shards"]
         )
@@ -93,6 +96,7 @@ def listing_of(shards: Sequence[Written], first: int = 0) -> list[dict[str, Any]
             "bags": written.shard.n_bags,
             "instances": written.n_instances,
             "bytes": written.shard.nbytes,
+            "has_groups": written.shard.has_groups,
         }
         for index, written in enumerate(shards, first)
     ]

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 
-from tami_dask.bags import Array, Bags, text_buffers, texts_of
+from tami_dask.bags import Array, Bags, no_groups, text_buffers, texts_of
 from tami_dask.store.places import Place
 from tami_dask.store.records import Record
 
@@ -16,6 +16,7 @@ class StoredShard:
     nbytes: int
     loads_texts: bool = False
     """Texts are as large as their features, and most work needs none."""
+    has_groups: bool = False
 
     @classmethod
     def write(cls, path: Place, bags: Bags) -> "StoredShard":
@@ -24,7 +25,8 @@ class StoredShard:
             utf8, offsets = text_buffers(bags.texts)
             parts = utf8[offsets[0] : offsets[-1]], offsets - offsets[0]
             contents |= zip(_TEXT_PARTS, parts, strict=True)
-        return cls(Record.write(path, contents), len(bags), bags.nbytes, loads_texts=True)
+        record, has_groups = Record.write(path, contents), "groups" in bags.columns
+        return cls(record, len(bags), bags.nbytes, loads_texts=True, has_groups=has_groups)
 
     def load(self) -> Bags:
         contents = self.record.read(but=() if self.loads_texts else _TEXT_PARTS)
@@ -33,6 +35,8 @@ class StoredShard:
         return Bags(contents.pop("instances"), contents.pop("offsets"), contents, texts)
 
     def column(self, name: str) -> Array:
+        if name == "groups" and not self.has_groups:
+            return no_groups(self.n_bags)
         values: Array = self.record.read([name])[name]
         return values
 

@@ -21,12 +21,19 @@ class TextSettings:
     """Of the encoder's files, wherever they lie."""
     split: str | None = field(default=None, compare=False)
     keeps_text: bool = field(default=True, compare=False)
+    commit: str | None = field(default=None, compare=False)
+    """Of an encoder on the Hugging Face Hub: where the files with that fingerprint are found."""
 
     def __str__(self) -> str:
         if self.ngrams is None:
-            return f"--encoder {self.encoder} (files {self.fingerprint!s:.8})"
+            name = f"{self.encoder}@{self.commit}" if self.commit else self.encoder
+            return f"--encoder {name} (files {self.fingerprint!s:.8})"
         shortest, longest = self.ngrams
         return f"--{self.analyzer}-ngrams {shortest}-{longest} --hash-width {self.width}"
+
+    def to_json(self) -> dict[str, Any]:
+        """Without a commit there is no key for one, so a store's digest does not depend on it."""
+        return {key: value for key, value in asdict(self).items() if key != "commit" or value}
 
 
 @dataclass(frozen=True)
@@ -88,7 +95,7 @@ class Schema:
             "dtype": self.dtype,
             "sparse": self.sparse,
             "feature_names": self.feature_names and list(self.feature_names),
-            "text": self.text and asdict(self.text),
+            "text": self.text and self.text.to_json(),
             "roles": asdict(self.roles),
         }
 

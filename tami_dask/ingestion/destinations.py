@@ -138,7 +138,11 @@ def _check_other_names(inputs: list[Input], taken: Array) -> None:
 
 
 def _origin(identity: Identity | None, layout: Layout) -> str | None:
-    settings = asdict(layout), asdict(layout.text_settings)
+    def without_commit(fields: list[tuple[str, object]]) -> dict[str, object]:
+        """An encoder's fingerprint identifies it, whichever commit has its files."""
+        return {name: value for name, value in fields if name != "commit"}
+
+    settings = [asdict(s, dict_factory=without_commit) for s in (layout, layout.text_settings)]
     return None if identity is None else json_digest([identity.whole, *settings])
 
 

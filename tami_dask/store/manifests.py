@@ -7,7 +7,7 @@ from tami_dask.store.digests import json_digest
 from tami_dask.store.groups import METADATA_FILE, read_entry, write_group
 from tami_dask.store.places import Place
 
-FORMAT_VERSION = 4
+FORMAT_VERSION = 5
 SHARDS_FOLDER = "shards"
 UNFINISHED_MARK = ".tami-dask-unfinished"
 """A folder within a result's, while its contents arrive."""

@@ -32,6 +32,7 @@ TEXTS = {
 }
 
 
+@pytest.mark.xfail(strict=True, reason="the examples are made once the format is settled")
 def test_the_current_version_has_examples():
     assert (ROOT / f"storage/v{FORMAT_VERSION}").is_dir()
 

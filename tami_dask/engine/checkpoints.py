@@ -5,19 +5,16 @@ the number of the request and its own number within it. The folder's name stands
 """
 
 import copy
-import io
-import os
-import pickle
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 from tami_dask.engine.executors import Executor, Result
-from tami_dask.errors import DamagedDataError, notify
-from tami_dask.store.blobs import Blob
+from tami_dask.engine.serialization import dumps, loads
+from tami_dask.errors import DamagedDataError
 from tami_dask.store.digests import bytes_digest
-from tami_dask.store.places import Place, entries_of, lies_in, write_whole
+from tami_dask.store.places import Place, entries_of, write_whole
 from tami_dask.store.records import Record
 
 FOLDER = "checkpoints"
@@ -26,26 +23,27 @@ _DIGEST_LENGTH = 32
 
 @dataclass(frozen=True)
 class Checkpoint:
-    """Room for one value. Without a place, nothing is kept."""
+    """A file for one value that `dumps` takes. Without a place, nothing is kept.
+
+    Records in the value lie in the folder of its phase, which also holds the checkpoints' folder.
+    """
 
     place: Place | None = None
 
     def save(self, value: Any) -> None:
         if self.place is not None:
-            content = pickle.dumps(value, protocol=5)
+            content = dumps(value, self.place.parent.parent)
             write_whole(self.place, self._digest(content) + content)
 
-    def load(self) -> list[Any]:
-        """The value in a list, which is empty if none was saved or it is damaged."""
-        try:
-            # Loading a pickle runs code, and others may be able to write beside our output.
-            if self.place is None or not _is_ours(self.place):
-                return []
-            saved = self.place.read_bytes()
-        except FileNotFoundError:
-            return []
-        digest, content = saved[:_DIGEST_LENGTH], saved[_DIGEST_LENGTH:]
-        return [pickle.loads(content)] if digest == self._digest(content) else []
+    def load(self, on_record: Callable[[Record], None] = lambda _: None) -> list[Any]:
+        """The value in a list, which is empty if none was saved or the file holds anything else."""
+        if self.place is not None:
+            with suppress(FileNotFoundError, ValueError):
+                saved = self.place.read_bytes()
+                digest, content = saved[:_DIGEST_LENGTH], saved[_DIGEST_LENGTH:]
+                if digest == self._digest(content):
+                    return [loads(content, self.place.parent.parent, on_record)]
+        return []
 
     def once(self, compute: Callable[[], Result]) -> Result:
         """The saved value, or failing that a new one, which is saved."""
@@ -62,9 +60,7 @@ class Checkpoints:
     def __init__(self, folder: Place | None = None) -> None:
         self._folder = None if folder is None else folder / FOLDER
         saved = [] if self._folder is None else _saved_in(self._folder)
-        self._found = {place.name for place in saved if _is_ours(place)}
-        if len(self._found) < len(saved):
-            notify(f"Some checkpoints in {folder} belong to another user, and are not used.")
+        self._found = {place.name for place in saved}
         self._prefix, self._n_requests = "", 0
 
     @property
@@ -118,7 +114,7 @@ def holds_checkpoints(folder: Place) -> bool:
 def forget_damaged(folder: Place, executor: Executor) -> None:
     """Drop each checkpoint of ``folder``'s phases whose result needs a damaged or lost file."""
     places = [place for phase in entries_of(folder) for place in _saved_in(phase / FOLDER)]
-    needed = (_files_of(Checkpoint(place).load(), folder) for place in places)
+    needed = map(_records_of, places)
     for place, is_intact in zip(places, executor.map(_are_intact, needed), strict=True):
         if not is_intact:
             place.unlink(missing_ok=True)
@@ -128,29 +124,16 @@ def _saved_in(folder: Place) -> list[Place]:
     return [place for place in entries_of(folder) if not place.name.startswith(".")]
 
 
-def _is_ours(place: Place) -> bool:
-    if isinstance(place, Path) and hasattr(os, "geteuid"):
-        return place.lstat().st_uid == os.geteuid()
-    return True
+def _records_of(place: Place) -> list[Record]:
+    records: list[Record] = []
+    Checkpoint(place).load(records.append)
+    return records
 
 
-def _files_of(value: Any, folder: Place) -> list[Record | Blob]:
-    files = []
-
-    class Finder(pickle.Pickler):
-        def reducer_override(self, part: Any) -> Any:
-            if isinstance(part, Record | Blob) and lies_in(part.path, folder):
-                files.append(part)
-            return NotImplemented
-
-    Finder(io.BytesIO(), protocol=5).dump(value)
-    return files
-
-
-def _are_intact(files: list[Record | Blob]) -> bool:
+def _are_intact(records: list[Record]) -> bool:
     try:
-        for file in files:
-            file.check()
+        for record in records:
+            record.check()
     except DamagedDataError:
         return False
     return True

@@ -1,7 +1,6 @@
 """The operations that methods are written in: map over shards, and keep what comes out."""
 
 import operator
-import pickle
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
@@ -19,6 +18,7 @@ from tami_dask.engine.corpus import Corpus
 from tami_dask.engine.executors import Executor, InProcess, Result, Shuffle
 from tami_dask.engine.progress import Muted, Progress
 from tami_dask.engine.scratch import Scratch, work_folder
+from tami_dask.engine.serialization import dumps, loads
 from tami_dask.engine.shards import Shard
 from tami_dask.engine.software import versions
 from tami_dask.errors import NoRoomError, inform
@@ -107,6 +107,19 @@ class Engine:
                 self.progress.pulse()
                 advance(size_of(batch))
                 yield result
+
+    def run_lazily(
+        self, task: Callable[[Any], Result], n_batches: int, batches: Callable[[], Sequence[Any]]
+    ) -> Iterator[Result]:
+        """Like `run` within an outer stage. ``batches`` is called only if a result is missing."""
+
+        def compute(due: Sequence[int]) -> Iterator[Result]:
+            listed = batches()
+            return self.executor.map(task, (listed[number] for number in due))
+
+        for result in self.checkpoints.results(n_batches, compute):
+            self.progress.pulse()
+            yield result
 
     def add_up(
         self, stage: str | None, task: Callable[[Bags], Result], shards: Sequence[Shard]
@@ -209,11 +222,11 @@ def _parcels(part_of: Callable[[Bags], Array], shard: Shard) -> dict[int, bytes]
     order = np.argsort(parts, kind="stable")
     present, starts = np.unique(parts[order], return_index=True)
     members = zip(present.tolist(), np.split(order, starts[1:]), strict=True)
-    return {part: pickle.dumps(bags.take(indices), protocol=5) for part, indices in members}
+    return {part: dumps(bags.take(indices)) for part, indices in members}
 
 
 def _join_and_apply(task: Callable[[Bags], Result], parcels: list[bytes]) -> list[Result]:
-    return [task(Bags.join(list(map(pickle.loads, parcels))))] if parcels else []
+    return [task(Bags.join(list(map(loads, parcels))))] if parcels else []
 
 
 def _unchanged(bags: Bags) -> Bags:

@@ -147,7 +147,7 @@ def _origin(identity: Identity | None, layout: Layout) -> str | None:
 
 
 def _paths(source: Source) -> list[str]:
-    """A store is the same wherever its files lay, but checkpoints point into them."""
+    """A store is the same wherever its files lay, but checkpoints name them."""
     return list(map(str, source.places))
 
 

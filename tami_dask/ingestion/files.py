@@ -11,7 +11,7 @@ from tami_dask.bags import bundles
 from tami_dask.engine.corpus import Corpus, open_store
 from tami_dask.engine.engine import Engine
 from tami_dask.engine.scratch import Scratch
-from tami_dask.errors import InputError, notify
+from tami_dask.errors import InputError, Message, notify
 from tami_dask.ingestion.label_table import LabelTable
 from tami_dask.ingestion.layout import Layout
 from tami_dask.ingestion.remarks import Remarks, with_messages
@@ -66,10 +66,11 @@ class Files(Source):
         if self.request.named_columns and not any(FORMATS[name].is_table for name in formats):
             notify(f"{self.name} is no table: options that name a column do not apply to it.")
 
-    def pieces(self, engine: Engine, folder: Place, remarks: Remarks) -> list[Piece]:
+    def pieces(self, engine: Engine, folder: Place) -> tuple[list[Piece], list[Message]]:
         cut = partial(with_messages, partial(_cut, self.request, folder))
-        by_task = remarks.heard(engine.run("scanning", cut, self._tasks(engine), "files"))
-        return [piece for files in by_task for pieces in files for piece in pieces]
+        by_task = list(engine.run("scanning", cut, self._tasks(engine), "files"))
+        pieces = [piece for files, _ in by_task for pieces in files for piece in pieces]
+        return pieces, [message for _, messages in by_task for message in messages]
 
     def identity(self, engine: Engine) -> Identity:
         self._identity = self._identity or self._read_identity(engine)

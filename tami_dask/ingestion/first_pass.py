@@ -4,14 +4,14 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 
 from tami_dask.bags import Bags
 from tami_dask.engine.corpus import Corpus
 from tami_dask.engine.engine import Engine
 from tami_dask.engine.shards import Shard
-from tami_dask.errors import InputError, notify
+from tami_dask.errors import InputError, Message, notify
 from tami_dask.ingestion.alignment import Alignment
 from tami_dask.ingestion.blocks import Block, BlockReader, Kind
 from tami_dask.ingestion.census import Census, Existing
@@ -21,6 +21,7 @@ from tami_dask.ingestion.layout import Layout
 from tami_dask.ingestion.remarks import Remarks, with_messages
 from tami_dask.ingestion.runs import Places
 from tami_dask.ingestion.sources import Source
+from tami_dask.readers.batches import Piece
 from tami_dask.schema import Schema
 from tami_dask.store.places import Place, remove
 from tami_dask.text.options import TextOptions
@@ -82,17 +83,31 @@ def _blocks(
         # Each shard loads the blocks that it overlaps, so small shards want small blocks.
         min(max(layout.shard_bytes, _SMALLEST_BLOCK_BYTES), engine.block_bytes),
     )
-    pieces = list(enumerate(source.pieces(engine, folder, remarks)))
     if isinstance(source, Files):
-        tasks = tasks_of((Sized(item, item[1].nbytes) for item in pieces), engine.block_bytes)
-        results = remarks.heard(engine.run(None, partial(with_messages, reader.read), tasks))
-        blocks: Iterator[Block] = (block for read in results for block in read)
+        blocks = _blocks_of_files(source, reader, engine, folder, remarks)
     else:  # An iterator cannot be sent to a worker.
-        blocks = reader.blocks(pieces)
+        blocks = reader.blocks(enumerate(source.pieces(engine, folder)[0]))
     with engine.progress.stage("reading", unit="instances") as advance:
         for block in blocks:
             advance(block.n_instances)
             yield block
+
+
+def _blocks_of_files(
+    files: Files, reader: BlockReader, engine: Engine, folder: Place, remarks: Remarks
+) -> Iterator[Block]:
+    """Pieces hold functions, which no checkpoint may. While any is unread, a run scans again."""
+
+    @cache
+    def scan() -> tuple[list[list[tuple[int, Piece]]], list[Message]]:
+        pieces, messages = files.pieces(engine.without_checkpoints(), folder)
+        numbered = (Sized(item, item[1].nbytes) for item in enumerate(pieces))
+        return tasks_of(numbered, engine.block_bytes), messages
+
+    scanned = engine.checkpoints.reserve().once(lambda: (len(scan()[0]), scan()[1]))
+    (n_tasks,) = remarks.heard([scanned])
+    results = engine.run_lazily(partial(with_messages, reader.read), n_tasks, lambda: scan()[0])
+    return (block for read in remarks.heard(results) for block in read)
 
 
 @contextmanager
@@ -103,8 +118,9 @@ def _unpacking_folder(source: Source, engine: Engine) -> Iterator[Place]:
         with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as name:
             yield Path(name)
     else:
-        yield (folder := engine.scratch.folder / "unpacked")
-        remove(folder)  # Not after a failure: a run that resumes needs it.
+        remove(folder := engine.scratch.folder / "unpacked")  # What an earlier attempt left.
+        yield folder
+        remove(folder)
 
 
 def _with_text_options(schema: Schema, kind: Kind, layout: Layout) -> Schema:

@@ -11,7 +11,7 @@ from tami_dask.engine.corpus import Corpus
 from tami_dask.engine.engine import Engine
 from tami_dask.engine.scratch import Scratch
 from tami_dask.engine.shards import Shard
-from tami_dask.errors import InputError
+from tami_dask.errors import InputError, Message
 from tami_dask.ingestion.label_table import LabelTable
 from tami_dask.ingestion.remarks import Remarks
 from tami_dask.readers.arrays import described, read_arrays
@@ -26,7 +26,8 @@ class Source(ABC):
     """The files and stores that it reads."""
 
     @abstractmethod
-    def pieces(self, engine: Engine, folder: Place, remarks: Remarks) -> list[Piece]: ...
+    def pieces(self, engine: Engine, folder: Place) -> tuple[list[Piece], list[Message]]:
+        """Its pieces, and what there is to tell of cutting it."""
 
     @abstractmethod
     def identity(self, engine: Engine) -> "Identity | None":
@@ -68,8 +69,8 @@ class BagsInMemory(Source):
         )
         self._read = partial(described, batches, labels, ids, names, groups)
 
-    def pieces(self, engine: Engine, folder: Place, remarks: Remarks) -> list[Piece]:  # noqa: ARG002
-        return [Piece(self._read, 0)]
+    def pieces(self, engine: Engine, folder: Place) -> tuple[list[Piece], list[Message]]:  # noqa: ARG002
+        return [Piece(self._read, 0)], []
 
     def identity(self, engine: Engine) -> Identity | None:  # noqa: ARG002
         return None if self._known_as is None else Identity(self._known_as)

@@ -106,7 +106,7 @@ def _descend(
     random, number = generator(problem.seed, "epochs"), 0
     checkpoint, engine = engine.checkpoints.reserve(), engine.without_checkpoints()
     for saved in checkpoint.load():
-        number, random, reached = saved
+        number, random.bit_generator.state, reached = saved
         descents.update(reached)
     with engine.progress.stage("svm", max_epochs, "epochs") as advance:
         advance(number)
@@ -120,7 +120,7 @@ def _descend(
             for (positive, row), loss in zip(weights.items(), losses, strict=True):
                 penalty = np.square(row).sum() / 2 if problem.penalty == "l2" else abs(row).sum()
                 descents[positive].record(row, penalty + problem.C * loss)
-            checkpoint.save((number, random, descents))
+            checkpoint.save((number, random.bit_generator.state, descents))
             advance(1)
     return number
 

@@ -27,6 +27,3 @@ class Blob:
         if bytes_digest(content) != self.digest:
             raise DamagedDataError.at(self.path, "it does not match its checksum")
         return content
-
-    def check(self) -> None:
-        self.read()

@@ -238,14 +238,6 @@ def test_a_mistake_in_the_second_attempt_loses_no_work(rig):
     assert "Resuming the fit" in rig.said
 
 
-def test_the_checkpoints_of_another_user_are_not_loaded(tmp_path, monkeypatch):
-    checkpoint = checkpoints.Checkpoint(tmp_path / "one")
-    checkpoint.save("value")
-    assert checkpoint.load() == ["value"]
-    monkeypatch.setattr(os, "geteuid", lambda: tmp_path.stat().st_uid + 1)
-    assert checkpoint.load() == []
-
-
 @pytest.mark.skipif(not Path("/dev/full").exists(), reason="needs a device that is always full")
 def test_a_full_disk_is_named_and_the_work_is_kept(rig, monkeypatch):
     command, save, calls = rig.command("fit"), Scratch.save, itertools.count()

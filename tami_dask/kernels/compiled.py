@@ -2,11 +2,13 @@
 
 import zlib
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import numba
 import numpy as np
+from numba.extending import is_jitted
 
 from tami_dask.bags import Array, Matrix
 
@@ -24,7 +26,42 @@ def _compile(function: Callable[..., Any], **options: Any) -> Callable[..., Any]
         compiled = numba.njit(cache=True, **options)(function)
     except RuntimeError:  # No folder for the cache is writable.
         compiled = numba.njit(**options)(function)
+    else:
+        if is_jitted(compiled):  # Not under NUMBA_DISABLE_JIT.
+            _guard_cache(compiled, f"*.{function.__qualname__.rpartition('.')[2]}-*.nb[ic]")
     return compiled
+
+
+def _guard_cache(dispatcher: Any, pattern: str) -> None:
+    """Compile anew if the kernel's cache files, which match ``pattern``, are not as written.
+
+    numba does not check them, and fails or crashes on a damaged one in every later run.
+    """
+    load_or_compile, folder = dispatcher.compile, Path(dispatcher.stats.cache_path)
+
+    def checked(signature: Any) -> Any:
+        if signature in dispatcher.signatures:
+            return load_or_compile(signature)
+        with suppress(OSError):  # Another process may be doing the same.
+            if not all(_checksum_file(file).exists() for file in folder.glob(pattern)):
+                # The index goes last: without it, the others' names would be given out again.
+                for file in sorted(folder.glob(f"{pattern}*"), key=lambda f: f.suffix == ".nbi"):
+                    file.unlink(missing_ok=True)
+        try:
+            entry_point = load_or_compile(signature)
+        except OSError:  # If it was compiled but could not be saved, this finds it in memory.
+            return load_or_compile(signature)
+        with suppress(OSError):
+            for file in folder.glob(pattern):
+                _checksum_file(file).touch()
+        return entry_point
+
+    dispatcher.compile = checked
+
+
+def _checksum_file(file: Path) -> Path:
+    """An empty file whose name holds the checksum, so that it cannot be half written."""
+    return file.with_name(f"{file.name}.{zlib.crc32(file.read_bytes()):08x}")
 
 
 def kernel(function: Callable[..., Any]) -> Callable[..., Any]:

@@ -16,14 +16,13 @@ from tami_dask.ingestion.layout import Layout
 from tami_dask.ingestion.second_pass import write_shards
 from tami_dask.ingestion.sources import Identity, Source
 from tami_dask.readers.formats import Input
-from tami_dask.store.appending import append_store
+from tami_dask.store.appending import append_store, check_unchanged
 from tami_dask.store.bag_store import BagStore, Written, folders_of, write_store
 from tami_dask.store.digests import json_digest
-from tami_dask.store.manifests import kind_of, read_manifest
+from tami_dask.store.manifests import read_manifest
 from tami_dask.store.places import Place
 from tami_dask.store.publishing import Destination
 from tami_dask.store.records import Record
-from tami_dask.store.urls import Url
 
 
 def load_source(source: Source, layout: Layout, engine: Engine | None = None) -> Corpus:
@@ -43,23 +42,22 @@ def write_source(
 ) -> bool:
     """Make a store, or with ``append`` add to it if it exists. False if it was there already."""
     destination.check()
-    if isinstance(destination.path, Url) and destination.path in source.places:
-        raise InputError(
-            f"{destination.path} is also read. In an object store it would be lost if replacing it "
-            "were cut short. Write to another path."
-        )
+    path = destination.path
+    before = read_manifest(path, "store") if path in source.places else None
     identity = source.identity(engine)
     origin, files = _origin(identity, layout), identity.files if identity else {}
-    if append and kind_of(destination.path):
-        _append(source, destination.path, layout, engine, origin, files)
-        return True
+    appends = [json_digest(identity.as_given or identity.whole)] if append and identity else []
+    if append and not destination.is_free():
+        return _append(source, destination, layout, engine, origin, files, appends)
     if destination.holds(origin):
         return False
     engine = engine.resuming("ingest", [origin, _paths(source)])
     spooled = spool(source, layout, engine)
     shards = _final_shards(spooled, layout, engine)
     with engine.progress.stage("saving"), destination.draft(folders_of(shards)) as draft:
-        write_store(draft, shards, spooled.runs.schema, origin, _numbered(spooled, files))
+        if before is not None:
+            check_unchanged(path, before)
+        write_store(draft, shards, spooled.runs.schema, origin, _numbered(spooled, files), appends)
     return True
 
 
@@ -79,7 +77,7 @@ def layout_for(destination: Destination, layout: Layout, *, append: bool) -> Lay
     if append and destination.overwrite:
         raise InputError("--append adds to a store, and --overwrite replaces it. Give one of them.")
     destination.check()
-    if not (append and kind_of(destination.path)):
+    if not append or destination.is_free():
         return layout
     schema = BagStore.open(destination.path).schema
     if layout.dtype not in (None, schema.dtype) or layout.sparse not in (None, schema.sparse):
@@ -100,13 +98,18 @@ def layout_for(destination: Destination, layout: Layout, *, append: bool) -> Lay
 
 def _append(
     source: Source,
-    path: Place,
+    destination: Destination,
     layout: Layout,
     engine: Engine,
     origin: str | None,
     files: dict[str, Place],
-) -> None:
+    appends: list[str],
+) -> bool:
+    path = destination.path
     before, store = read_manifest(path, "store"), open_store(path)
+    if set(appends) & set(before.get("appends", [])):
+        destination.tidy_up()
+        return False
     for digest in before.get("numbered_files", []):
         if digest in files:
             raise InputError(
@@ -120,7 +123,8 @@ def _append(
     spooled = spool(source, layout, engine, Existing(len(store), taken))
     shards = _final_shards(spooled, layout, engine)
     with engine.progress.stage("saving"):
-        append_store(path, before, shards, origin, _numbered(spooled, files))
+        append_store(path, before, shards, origin, _numbered(spooled, files), appends)
+    return True
 
 
 def _check_other_names(inputs: list[Input], taken: Array) -> None:

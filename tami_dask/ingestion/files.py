@@ -82,7 +82,8 @@ class Files(Source):
         places = [[digest, i.format, i.bag, i.label, i.partition] for digest, i in pairs]
         table = self._label_table
         labels = table and table.is_file() and file_digest(table)
-        return Identity([places, labels, asdict(self.request)], {d: i.path for d, i in pairs})
+        whole, as_given = ([places, labels, asdict(how)] for how in (self.request, self._options))
+        return Identity(whole, {d: i.path for d, i in pairs}, as_given)
 
     def labels(self, scratch: Scratch, folder: Place, remarks: Remarks) -> LabelTable | None:
         if self._label_table is None:

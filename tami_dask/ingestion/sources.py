@@ -43,6 +43,8 @@ class Identity:
     """A JSON value that changes with the contents and with how they are read."""
     files: dict[str, Place] = field(default_factory=dict)
     """By the digest of their contents."""
+    as_given: Any = None
+    """`whole` without what the store that is appended to has settled, where that differs."""
 
 
 class BagsInMemory(Source):

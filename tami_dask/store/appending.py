@@ -6,9 +6,10 @@ from collections.abc import Sequence
 from tami_dask.errors import JobError
 from tami_dask.store.bag_store import Written, folders_of, label_counts_of, listing_of
 from tami_dask.store.digests import json_digest
-from tami_dask.store.manifests import Manifest, read_manifest, write_manifest
-from tami_dask.store.places import Place, copy_folders, flush, remove
+from tami_dask.store.manifests import Manifest, read_manifest
+from tami_dask.store.places import Place
 from tami_dask.store.publishing import drafting
+from tami_dask.store.switching import switch
 
 
 def append_store(
@@ -17,26 +18,26 @@ def append_store(
     shards: Sequence[Written],
     origin: str | None,
     numbered_files: list[str],
+    appends: list[str],
 ) -> None:
     """The new manifest replaces ``before`` in one step, so the store is always whole."""
     with drafting(path) as (_, claim):
-        if read_manifest(path, "store") != before:
-            raise JobError(f"Another command changed {path} meanwhile. Run this one again.")
+        check_unchanged(path, before)
         first = len(before["shards"])
-        pairs = [(source, path / name) for name, source in folders_of(shards, first).items()]
-        for _, target in pairs:
-            claim.guard()
-            remove(target)  # What a killed append has left. No manifest lists it.
-        copy_folders(pairs, claim.guard)
-        for _, target in pairs:
-            flush(target)
         label_counts = Counter(dict(before["label_counts"])) + label_counts_of(shards)
-        fields = {
+        manifest = {
+            "kind": "store",
             "schema": before["schema"],
             "label_counts": list(label_counts.items()),
             "origin": json_digest([before["origin"], origin]),
             "numbered_files": [*before.get("numbered_files", []), *numbered_files],
+            "appends": [*before.get("appends", []), *appends],
             "shards": [*before["shards"], *listing_of(shards, first)],
         }
-        claim.confirm()
-        write_manifest(path, "store", fields)
+        switch(path, manifest, folders_of(shards, first), claim)
+
+
+def check_unchanged(path: Place, before: Manifest) -> None:
+    """Refuse to write what was made from a store that another command has changed since."""
+    if read_manifest(path, "store") != before:
+        raise JobError(f"Another command changed {path} meanwhile. Run this one again.")

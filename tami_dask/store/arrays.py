@@ -4,7 +4,6 @@ Zarr reads a missing chunk as zeros and does not notice a flipped bit in a plain
 array has a description, kept elsewhere, with its shape, dtype and checksum.
 """
 
-import json
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -15,8 +14,8 @@ from tami_dask.bags import Array
 from tami_dask.errors import DamagedDataError, StorageError
 from tami_dask.store.chunks import TEXT, chunk_key, is_one_chunk, read_chunk, write_chunk
 from tami_dask.store.digests import ArrayDigest, is_text
-from tami_dask.store.groups import METADATA_FILE
-from tami_dask.store.places import Place
+from tami_dask.store.groups import METADATA_FILE, read_metadata
+from tami_dask.store.places import Place, writing_to
 
 Description = dict[str, Any]
 
@@ -31,7 +30,9 @@ class GrowingArray:
     """An array that one writer appends rows to, in whole chunks."""
 
     def __init__(self, path: Place, like: Array, chunk_rows: int) -> None:
-        self._array = _create_empty(path, like, chunk_rows)
+        self._path = path
+        with writing_to(path):
+            self._array = _create_empty(path, like, chunk_rows)
         self._digest = ArrayDigest()
         self._pending = like[:0]
 
@@ -40,41 +41,49 @@ class GrowingArray:
         rows = np.concatenate([self._pending, rows])
         whole = len(rows) - len(rows) % self._array.chunks[0]
         if whole:
-            self._array.append(rows[:whole])
+            self._write(rows[:whole])
         self._pending = rows[whole:].copy()
 
     def close(self) -> Description:
         if len(self._pending):
-            self._array.append(self._pending)
+            self._write(self._pending)
         return _describe(self._array, self._digest)
+
+    def _write(self, rows: Array) -> None:
+        with writing_to(self._path):
+            self._array.append(rows)
 
 
 def read_array(path: Place, description: Description) -> Array:
     with _blaming(path):
-        (values,) = _runs_of_rows(path, description, whole=True)
+        (values,) = _runs_of_rows(path, description, read_metadata(path), whole=True)
     _compare(path, ArrayDigest().add(values), description)
     return values
 
 
-def check_array(path: Place, description: Description) -> None:
-    """Read an array chunk by chunk, only to check it."""
+def check_array(
+    path: Place, description: Description, metadata: dict[str, Any] | None = None
+) -> None:
+    """Read an array chunk by chunk, only to check it. ``metadata`` stands in for its own."""
     digest = ArrayDigest()
     with _blaming(path):
-        for rows in _runs_of_rows(path, description, whole=False):
+        for rows in _runs_of_rows(path, description, metadata or read_metadata(path), whole=False):
             digest.add(rows)
     _compare(path, digest, description)
 
 
-def _runs_of_rows(path: Place, description: Description, *, whole: bool) -> Iterator[Array]:
+def _runs_of_rows(
+    path: Place, description: Description, metadata: dict[str, Any], *, whole: bool
+) -> Iterator[Array]:
     shape, dtype = tuple(description["shape"]), description["dtype"]
-    if is_one_chunk(path, shape, dtype):
+    if is_one_chunk(metadata, shape, dtype):
         try:
             yield read_chunk(path, shape, dtype)
         except FileNotFoundError:
             raise DamagedDataError.at(path, f"its chunk {chunk_key(shape)} is missing") from None
         return
-    array = _open(path, description)
-    _check_metadata(path)
+    array = _open(path, description, metadata)
+    _check_metadata(path, metadata)
     step = max(shape[0], 1) if whole else array.chunks[0]
     for start in range(0, max(shape[0], 1), step):
         rows = np.asarray(array[start : start + step])
@@ -106,12 +115,13 @@ def _dtype_name(array: Any) -> str:
     return TEXT if is_text(array) else str(array.dtype.name)
 
 
-def _open(path: Place, description: Description) -> Any:
+def _open(path: Place, description: Description, metadata: dict[str, Any]) -> Any:
     import zarr
+    from zarr.storage import StorePath
 
     from tami_dask.store.zarr_stores import zarr_store
 
-    array = zarr.open_array(zarr_store(path, read_only=True), mode="r", zarr_format=3)
+    array = zarr.Array.from_dict(StorePath(zarr_store(path, read_only=True)), metadata)
     if (list(array.shape), _dtype_name(array)) != (description["shape"], description["dtype"]):
         raise DamagedDataError.at(path, "its shape or dtype has changed")
     for chunk in np.ndindex(*array.cdata_shape):
@@ -121,9 +131,8 @@ def _open(path: Place, description: Description) -> Any:
     return array
 
 
-def _check_metadata(path: Place) -> None:
+def _check_metadata(path: Place, metadata: dict[str, Any]) -> None:
     """For what Zarr overlooks, and what leaves the values as they were."""
-    metadata = json.loads((path / METADATA_FILE).read_bytes())
     keys = {key for part in (metadata["chunk_key_encoding"], *metadata["codecs"]) for key in part}
     if metadata["fill_value"] or keys - {"name", "configuration", "must_understand"}:
         raise DamagedDataError.at(path, f"its {METADATA_FILE} is altered")

@@ -73,13 +73,14 @@ def write_store(
     schema: Schema,
     origin: str | None,
     numbered_files: list[str],
+    appends: list[str],
 ) -> None:
     """All but the shards, which the draft at ``path`` is to adopt."""
     # Marked first, so that a store without its manifest is known for an unfinished one.
     write_group(path / SHARDS_FOLDER, SHARDS_ENTRY)
     label_counts = list(label_counts_of(shards).items())
     fields: Manifest = {"schema": schema.to_json(), "label_counts": label_counts, "origin": origin}
-    fields |= {"numbered_files": numbered_files, "shards": listing_of(shards)}
+    fields |= {"numbered_files": numbered_files, "appends": appends, "shards": listing_of(shards)}
     write_manifest(path, "store", fields)
 
 

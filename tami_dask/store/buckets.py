@@ -1,7 +1,10 @@
 """Buckets of object stores, reached through obstore with this process's own credentials."""
 
+import math
 import os
 import re
+import threading
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import timedelta
@@ -12,27 +15,49 @@ from tami_dask.errors import StorageError
 
 SCHEMES = ("s3", "gs", "az")
 
-RETRIES: Any = {"max_retries": 12, "retry_timeout": timedelta(seconds=90)}
+RETRY_SECONDS = 90.0
 """For errors that may pass: lost connections, time-outs, throttling and the server's own."""
+SILENCE_SECONDS = 30.0
+"""How long a server may send nothing before a request is made again."""
 
-_OF_A_STORE = re.compile(r"(AWS|AZURE|GOOGLE)_")
+_LARGEST_QUICK_WRITE = 64 * 2**10
+_PREFIXES = {"s3": "AWS_", "gs": "GOOGLE_", "az": "AZURE_"}
 _IS_SECRET = re.compile(r"KEY|SECRET|TOKEN|PASSWORD")
-_IS_HEADER = re.compile(r"^AWS_.*(KEY|KEY_ID|TOKEN|REGION)$")
+# Only names that obstore reads: other programs have variables with the same beginnings and ends.
+_IS_ENDPOINT = re.compile(r"AWS_(METADATA_)?ENDPOINT(_URL(_S3|_STS)?)?|AZURE_(STORAGE_)?ENDPOINT")
+_IS_HEADER = re.compile(r"AWS_(ACCESS_KEY_ID|SECRET_ACCESS_KEY|(SESSION_)?TOKEN|(DEFAULT_)?REGION)")
 _SETTINGS = {
     "s3": "AWS_ACCESS_KEY_ID, AWS_SECRET_ACCESS_KEY, AWS_REGION and AWS_ENDPOINT_URL",
     "gs": "GOOGLE_APPLICATION_CREDENTIALS",
     "az": "AZURE_STORAGE_ACCOUNT_NAME and its key",
 }
 
+_environment_lock = threading.Lock()
+_given_up_at: dict[str, float] = {}
+"""When a request to a bucket last ran out of retries."""
+
 
 @contextmanager
-def reaching(bucket: str, subject: object) -> Iterator[Any]:
-    """The bucket's client. Its errors come out as ours, naming ``subject`` and no credential."""
+def reaching(bucket: str, subject: object, nbytes: int = 0) -> Iterator[Any]:
+    """The bucket's client, for a request that writes ``nbytes``.
+
+    Its errors come out as ours, naming ``subject`` and no credential.
+    """
     from obstore.exceptions import BaseError, PermissionDeniedError, UnauthenticatedError
 
-    settings = f"{_SETTINGS[bucket.partition(':')[0]]} in the environment"
+    scheme, start = bucket.partition(":")[0], time.monotonic()
+    settings = f"{_SETTINGS[scheme]} in the environment"
+    # A failed run still tries to record that and to clean up. Each request would wait again.
+    is_down = start - _given_up_at.get(bucket, -math.inf) < RETRY_SECONDS
     try:
-        yield _client(bucket, _environment())
+        with _environment_lock:
+            client = _client(
+                bucket,
+                _environment(scheme),
+                retry_seconds=0 if is_down else RETRY_SECONDS,
+                silence_seconds=SILENCE_SECONDS if nbytes <= _LARGEST_QUICK_WRITE else None,
+            )
+        yield client
     except FileNotFoundError as error:
         failure: Exception = FileNotFoundError(f"{subject} does not exist.")
         answer = str(error)
@@ -40,12 +65,15 @@ def reaching(bucket: str, subject: object) -> Iterator[Any]:
         failure = StorageError(f"Access to {subject} is denied. Check {settings}.")
         answer = ""
     except (BaseError, OSError) as error:
-        answer = _without_secrets(str(error).partition("\n\nDebug source")[0])
+        if time.monotonic() - start >= RETRY_SECONDS:
+            _given_up_at[bucket] = time.monotonic()
+        answer = _without_secrets(_summary(error), scheme)
         failure = StorageError(
             f"The object store fails at {subject}. Check that it is running and has room, and "
             f"{settings}. ({answer})"
         )
     else:
+        _given_up_at.pop(bucket, None)
         return
     if "NoSuchBucket" in answer:
         failure = StorageError(f"There is no bucket {bucket}. Create it, or check its name.")
@@ -53,34 +81,79 @@ def reaching(bucket: str, subject: object) -> Iterator[Any]:
     raise failure from None
 
 
-def _environment() -> tuple[tuple[str, str], ...]:
-    return tuple((name, os.environ[name]) for name in os.environ if _OF_A_STORE.match(name))
+def _environment(scheme: str) -> tuple[tuple[str, str], ...]:
+    names = (name for name in os.environ if name.startswith(_PREFIXES[scheme]))
+    return tuple((name, os.environ[name]) for name in names)
 
 
 @lru_cache(maxsize=16)
-def _client(bucket: str, environment: tuple[tuple[str, str], ...]) -> Any:
+def _client(
+    bucket: str,
+    environment: tuple[tuple[str, str], ...],
+    retry_seconds: float,
+    silence_seconds: float | None,
+) -> Any:
+    from obstore.exceptions import BaseError
     from obstore.store import from_url
 
-    for name, value in environment:  # The library would panic.
-        if _is_endpoint(name) and not re.fullmatch(r"https?://[^\s@]+", value):
+    variables = {name: value for name, value in environment if value}
+    _check_variables(variables)
+    # `timeout` covers a whole request. `read_timeout` is not renewed by an upload's progress.
+    options: Any = {"timeout": "1h"}
+    if silence_seconds is not None:
+        options["read_timeout"] = timedelta(seconds=silence_seconds)
+    if any(_IS_ENDPOINT.fullmatch(n) and v.startswith("http://") for n, v in variables.items()):
+        options["allow_http"] = True
+    retries: Any = {
+        "retry_timeout": timedelta(seconds=retry_seconds),
+        "max_retries": 10**6,  # Retries stop at whichever limit comes first.
+        "backoff": {"base": 4, "max_backoff": timedelta(seconds=5)},
+    }
+    try:
+        with _unset([name for name, value in environment if not value]):
+            return from_url(bucket, client_options=options, retry_config=retries)
+    except BaseError as error:
+        for name, value in variables.items():
+            if re.search(rf'"{re.escape(value)}"|: {re.escape(value)}\.', _summary(error)):
+                raise StorageError(
+                    f"{name} has a value that is not understood. Change or unset it."
+                ) from None
+        raise
+
+
+def _check_variables(variables: dict[str, str]) -> None:
+    for name, value in variables.items():  # The library would panic.
+        if _IS_ENDPOINT.fullmatch(name) and not re.fullmatch(r"https?://[^\s@]+", value):
             raise StorageError(f"{name} must be http://HOST or https://HOST, without a password.")
-        if _IS_HEADER.search(name) and not re.fullmatch(r"[!-~]*", value):
+        if _IS_HEADER.fullmatch(name) and not re.fullmatch(r"[!-~]*", value):
             raise StorageError(f"{name} holds a line break, a space or the like. Remove it.")
-    is_plain = any(
-        _is_endpoint(name) and value.startswith("http://") for name, value in environment
-    )
-    # The default of 30 s covers a whole request, which a shard on a slow line can outlast.
-    options: Any = {"timeout": "10min", "read_timeout": "30s"}
-    options |= {"allow_http": True} if is_plain else {}
-    return from_url(bucket, client_options=options, retry_config=RETRIES)
+    wants_fips = variables.get("AWS_USE_FIPS_ENDPOINT", "").lower() == "true"
+    if wants_fips and not variables.keys() & {"AWS_ENDPOINT_URL", "AWS_ENDPOINT_URL_S3"}:
+        raise StorageError(  # The library would use the ordinary endpoint.
+            "AWS_USE_FIPS_ENDPOINT is true, but no such endpoint is looked up. Give your "
+            "region's in AWS_ENDPOINT_URL."
+        )
 
 
-def _is_endpoint(name: str) -> bool:
-    return bool(re.search(r"_ENDPOINT(_URL|_URL_S3)?$", name))
+@contextmanager
+def _unset(empty: list[str]) -> Iterator[None]:
+    """obstore reads the environment itself, and would take an empty variable for a value."""
+    for name in empty:
+        del os.environ[name]
+    try:
+        yield
+    finally:
+        os.environ.update(dict.fromkeys(empty, ""))
 
 
-def _without_secrets(text: str) -> str:
-    for name, value in _environment():
+def _summary(error: Exception) -> str:
+    return str(error).partition("\n\nDebug source")[0]
+
+
+def _without_secrets(text: str, scheme: str) -> str:
+    with _environment_lock:
+        environment = _environment(scheme)
+    for name, value in environment:
         if value and _IS_SECRET.search(name):
             text = text.replace(value, "***")
     # Temporary keys are not in the environment, but a server may quote them in its answer.

@@ -15,7 +15,7 @@ from numcodecs import VLenUTF8
 
 from tami_dask.bags import Array
 from tami_dask.store.groups import METADATA_FILE
-from tami_dask.store.places import Place
+from tami_dask.store.places import Place, writing_to
 
 TEXT = "str"
 _CRC_BYTES = 4
@@ -33,8 +33,8 @@ def write_chunk(path: Place, values: Array, dtype: str) -> None:
         _write(path / chunk_key(values.shape), little_endian.reshape(-1).view(np.uint8).data)
 
 
-def is_one_chunk(path: Place, shape: tuple[int, ...], dtype: str) -> bool:
-    return bool(json.loads((path / METADATA_FILE).read_bytes()) == _metadata(shape, dtype))
+def is_one_chunk(metadata: dict[str, Any], shape: tuple[int, ...], dtype: str) -> bool:
+    return metadata == _metadata(shape, dtype)
 
 
 def read_chunk(path: Place, shape: tuple[int, ...], dtype: str) -> Array:
@@ -86,4 +86,5 @@ def _write(file: Place, content: bytes | memoryview) -> None:
     """Not atomic: a record's entry, which comes last, vouches for the file."""
     if isinstance(file, Path):
         file.parent.mkdir(parents=True, exist_ok=True)
-    file.write_bytes(content)
+    with writing_to(file):
+        file.write_bytes(content)

@@ -10,7 +10,7 @@ from tami_dask.store.places import Place
 FORMAT_VERSION = 5
 SHARDS_FOLDER = "shards"
 UNFINISHED_MARK = ".tami-dask-unfinished"
-"""A folder within a result's, while its contents arrive."""
+"""A folder within a result's, while its first contents arrive."""
 
 Kind = Literal["store", "model", "vectors"]
 Manifest = dict[str, Any]
@@ -18,9 +18,15 @@ Manifest = dict[str, Any]
 NOUNS = {"store": "a store", "model": "a model", "vectors": "a set of bag vectors"}
 
 
-def write_manifest(path: Place, kind: Kind, fields: Manifest) -> None:
+def write_manifest(
+    path: Place, kind: Kind, fields: Manifest, consolidated: dict[str, Any] | None = None
+) -> None:
     manifest = {"kind": kind, "format_version": FORMAT_VERSION, **fields}
-    write_group(path, {**manifest, "digest": json_digest(manifest)}, sync=True)
+    write_group(path, {**manifest, "digest": digest_of(manifest)}, consolidated, sync=True)
+
+
+def digest_of(manifest: Manifest) -> str:
+    return json_digest({key: value for key, value in manifest.items() if key != "digest"})
 
 
 def kind_of(path: Place) -> Kind | None:
@@ -61,8 +67,7 @@ def read_manifest(path: Place, kind: Kind) -> Manifest:
             f"{path} has format version {version}, but this tami-dask reads versions up to "
             f"{FORMAT_VERSION}. Upgrade tami-dask."
         )
-    fields = {key: value for key, value in manifest.items() if key != "digest"}
-    if json_digest(fields) != manifest.get("digest"):
+    if digest_of(manifest) != manifest.get("digest"):
         raise DamagedDataError(
             f"{path / METADATA_FILE} is damaged: it does not match its checksum. "
             "Restore it from a copy, or make it anew."

@@ -5,7 +5,7 @@ from typing import Any
 
 from tami_dask.bags import Matrix
 from tami_dask.store.digests import json_digest
-from tami_dask.store.manifests import Manifest, read_manifest, write_manifest
+from tami_dask.store.manifests import Manifest, digest_of, read_manifest, write_manifest
 from tami_dask.store.places import Place
 from tami_dask.store.records import Record
 
@@ -24,6 +24,12 @@ def write_model(
 def read_model(path: Place) -> tuple[dict[str, Any], dict[str, Matrix]]:
     manifest = read_manifest(path, "model")
     return manifest["model"], record_of_model(path, manifest).read()
+
+
+def model_digest(path: Place) -> str:
+    """Identifies the model, whichever name its record has been given in replacing another."""
+    manifest = read_manifest(path, "model")
+    return digest_of(manifest | {"arrays": manifest["arrays"] | {"path": ARRAYS_FOLDER}})
 
 
 def record_of_model(path: Place, manifest: Manifest) -> Record:

@@ -1,13 +1,17 @@
 """Places on a file system or in an object store, and the operations in which the two differ."""
 
+import errno
 import os
+import re
 import secrets
 import shutil
 import tempfile
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
+from itertools import chain
 from pathlib import Path
+from typing import TypeVar
 
 from tami_dask.errors import DamagedDataError, InputError
 from tami_dask.store.urls import Url
@@ -16,7 +20,10 @@ Place = Path | Url
 Location = str | os.PathLike[str] | Url
 """A place as a user writes it."""
 
-_COPIES_AT_ONCE = 16
+_Item = TypeVar("_Item")
+_THREADS = 16
+_LARGEST_SERVER_COPY = 5 * 10**9
+"""In bytes. S3 copies no more in one request."""
 
 
 def is_url(location: Location) -> bool:
@@ -49,10 +56,32 @@ def entries_of(folder: Place) -> list[Place]:
         return []
 
 
+def names_in(folder: Place) -> set[str]:
+    """Those of `entries_of`. In an object store it takes a request per thousand files."""
+    found = folder.files() if isinstance(folder, Url) else entries_of(folder)
+    return {parts_below(folder, place)[0] for place in found}
+
+
 def files_in(folder: Place) -> Iterator[Place]:
     if isinstance(folder, Url):
         return folder.files()
     return (Path(parent, name) for parent, _, names in os.walk(folder) for name in names)
+
+
+@contextmanager
+def writing_to(place: Place) -> Iterator[None]:
+    """Put ``place`` into an error that names no file, as that of a full disk does not."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno is not None and error.filename is None:
+            error.filename = str(place)
+        raise
+
+
+def is_partial(name: str) -> bool:
+    """Whether it names what `write_whole` leaves if it is killed."""
+    return bool(re.fullmatch(r"\..+\.[0-9a-f]{8}\.partial", name))
 
 
 def write_whole(place: Place, content: bytes, *, sync: bool = False) -> None:
@@ -63,7 +92,7 @@ def write_whole(place: Place, content: bytes, *, sync: bool = False) -> None:
     place.parent.mkdir(parents=True, exist_ok=True)
     partial = place.with_name(f".{place.name}.{secrets.token_hex(4)}.partial")
     try:
-        with partial.open("wb") as file:
+        with writing_to(place), partial.open("wb") as file:
             file.write(content)
             if sync:
                 file.flush()
@@ -105,6 +134,22 @@ def free_bytes(folder: Place | None) -> int | None:
     return shutil.disk_usage(next(up for up in (folder, *folder.parents) if up.exists())).free
 
 
+def in_threads(
+    act: Callable[[_Item], object], items: Iterable[_Item], guard: Callable[[], None] = lambda: None
+) -> None:
+    """Call ``guard`` and then ``act`` for each item, several at once, until one fails."""
+
+    def guarded(item: _Item) -> None:
+        guard()
+        act(item)
+
+    pool = ThreadPoolExecutor(_THREADS)
+    try:
+        list(pool.map(guarded, items))
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
 def copy_folders(
     pairs: Iterable[tuple[Place, Place]], guard: Callable[[], None] = lambda: None
 ) -> None:
@@ -121,16 +166,16 @@ def copy_folders(
             guard()
             copy_file(file, target / "/".join(parts_below(source, file)))
 
-    pool = ThreadPoolExecutor(_COPIES_AT_ONCE)
-    try:
-        list(pool.map(copy_folder, pairs))
-    finally:
-        pool.shutdown(cancel_futures=True)
+    in_threads(copy_folder, pairs)
 
 
 def copy_file(source: Place, target: Place) -> None:
     if isinstance(target, Url):
-        if isinstance(source, Url) and source.bucket == target.bucket:
+        if (
+            isinstance(source, Url)
+            and source.bucket == target.bucket
+            and source.stat().st_size <= _LARGEST_SERVER_COPY
+        ):
             target.copy_from(source)
         else:
             with local_copy(source) as path:
@@ -141,7 +186,7 @@ def copy_file(source: Place, target: Place) -> None:
         with suppress(OSError):  # Another file system, or one without links.
             os.link(source, target)
             return
-    with source.open("rb") as reading, target.open("xb") as writing:
+    with source.open("rb") as reading, writing_to(target), target.open("xb") as writing:
         shutil.copyfileobj(reading, writing, 8 * 2**20)
 
 
@@ -156,9 +201,17 @@ def local_copy(file: Place) -> Iterator[Path]:
         yield path
 
 
-def flush(folder: Place) -> None:
-    """Make the folder's files survive a power cut. An object does once it is written."""
-    if isinstance(folder, Path):
-        for path in filter(Path.is_file, folder.rglob("*")):
-            with path.open("r+b") as file:
-                os.fsync(file.fileno())
+def flush(places: Iterable[Place]) -> None:
+    """Make files and folders survive a power cut. An object does once it is written."""
+    tops = [place for place in places if isinstance(place, Path) and place.exists()]
+    folders = {top.parent for top in tops}
+    for path in chain(*(top.rglob("*") for top in tops), tops, folders):
+        descriptor = os.open(path, os.O_RDONLY)
+        try:
+            with writing_to(path):
+                os.fsync(descriptor)
+        except OSError as error:
+            if error.errno != errno.EINVAL:  # Some file systems cannot flush a folder.
+                raise
+        finally:
+            os.close(descriptor)

@@ -134,12 +134,13 @@ class Url:
 
     def write_bytes(self, content: bytes | memoryview | Path) -> None:
         """The object appears whole or not at all. ``content`` may be a file to upload."""
-        with self._client() as client:
+        nbytes = content.stat().st_size if isinstance(content, Path) else len(content)
+        with reaching(self.bucket, self, nbytes) as client:
             client.put(str(self.key), content, chunk_size=16 * 2**20, max_concurrency=4)
 
     def copy_from(self, source: "Url") -> None:
         """Within a bucket, where the server does the work."""
-        with reaching(self.bucket, source) as client:
+        with reaching(self.bucket, source, source.stat().st_size) as client:
             client.copy(str(source.key), str(self.key))
 
     def unlink(self, *, missing_ok: bool) -> None:

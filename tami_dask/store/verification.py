@@ -1,13 +1,14 @@
 """The separately checked parts that each kind of result consists of."""
 
 from dataclasses import dataclass
+from typing import Any
 
 from tami_dask.errors import DamagedDataError
-from tami_dask.store import model_store, vector_store
+from tami_dask.store import model_store
 from tami_dask.store.arrays import Description, check_array
 from tami_dask.store.bag_store import SHARDS_ENTRY, BagStore
-from tami_dask.store.groups import METADATA_FILE, read_entry
-from tami_dask.store.manifests import SHARDS_FOLDER, Kind, kind_of, read_manifest
+from tami_dask.store.groups import METADATA_FILE, read_consolidated, read_entry
+from tami_dask.store.manifests import SHARDS_FOLDER, kind_of, read_manifest
 from tami_dask.store.places import Place
 from tami_dask.store.records import Record
 
@@ -16,9 +17,11 @@ from tami_dask.store.records import Record
 class LoneArray:
     path: Place
     description: Description
+    metadata: dict[str, Any] | None
+    """What its group says of it, if anything."""
 
     def check(self) -> None:
-        check_array(self.path, self.description)
+        check_array(self.path, self.description, self.metadata)
 
 
 @dataclass(frozen=True)
@@ -44,13 +47,5 @@ def parts_of(path: Place) -> list[Part]:
     manifest = read_manifest(path, kind)
     if kind == "model":
         return [model_store.record_of_model(path, manifest)]
-    return [LoneArray(path / name, entry) for name, entry in manifest["arrays"].items()]
-
-
-def own_entries(kind: Kind) -> frozenset[str]:
-    """The names that a result of this kind may hold beside its manifest."""
-    return {
-        "store": frozenset({SHARDS_FOLDER}),
-        "model": frozenset({model_store.ARRAYS_FOLDER}),
-        "vectors": vector_store.ARRAY_NAMES,
-    }[kind]
+    described, consolidated = manifest["arrays"], read_consolidated(path)
+    return [LoneArray(path / name, described[name], consolidated.get(name)) for name in described]

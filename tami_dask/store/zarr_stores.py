@@ -6,13 +6,16 @@ from typing import Any
 
 from zarr.abc.store import Store
 from zarr.core.buffer import Buffer, BufferPrototype
+from zarr.storage import LocalStore
 
 from tami_dask.store.places import Place
 from tami_dask.store.urls import Url
 
 
-def zarr_store(place: Place, *, read_only: bool = False) -> Any:
-    return _UrlStore(place, read_only=read_only) if isinstance(place, Url) else place
+def zarr_store(place: Place, *, read_only: bool = False) -> Store:
+    if isinstance(place, Url):
+        return _UrlStore(place, read_only=read_only)
+    return LocalStore(place, read_only=read_only)
 
 
 class _UrlStore(Store):

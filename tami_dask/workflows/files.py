@@ -1,17 +1,21 @@
 """A result that is one file: written whole or not at all, and never over something else."""
 
+import glob
 import io
-import os
+import shutil
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from tami_dask.errors import InputError, OccupiedError
-from tami_dask.store.places import Place, place_of
-from tami_dask.store.publishing import check_parent, drafting, tidy_up_after_killed_writer
+from tami_dask.errors import InputError, JobError, OccupiedError, held_messages
+from tami_dask.readers.batches import Request
+from tami_dask.readers.inputs import find_inputs
+from tami_dask.store.manifests import drafts_folder
+from tami_dask.store.places import Place, flush, lies_in, place_of, writing_to
+from tami_dask.store.publishing import check_parent, drafting
 from tami_dask.store.urls import Url
 
 
@@ -40,7 +44,7 @@ class FileOutput:
         check_parent(path)
         if path.exists() and not path.is_file():
             raise InputError(f"{path} already exists and is no file. Choose another path.")
-        if path in map(place_of, inputs):
+        if any(_is_read(path, location) for location in inputs):
             raise InputError(f"{option} {out} is the input itself. Choose another path.")
         return cls(path, suffix, overwrite)
 
@@ -57,9 +61,12 @@ class FileOutput:
 
     def holds(self, ending: bytes) -> bool:
         """Whether it has the result that is known by ``ending``. Any other is an error."""
-        if self.is_taken and not self.path.read_bytes().endswith(ending):
+        if not self.is_taken:
+            return False
+        if not self.path.read_bytes().endswith(ending):
             raise self.in_the_way()
-        return self.is_taken
+        self._tidy_up()
+        return True
 
     def write_bytes(self, content: bytes) -> bool:
         """False if the file holds exactly ``content`` already."""
@@ -72,21 +79,46 @@ class FileOutput:
                 comparison = _Comparison(self, existing)
                 fill(comparison)
                 comparison.finish()
-            tidy_up_after_killed_writer(self.path)
+            self._tidy_up()
             return False
         with drafting(self.path) as (place, claim), _on_this_machine(place) as draft:
-            with draft.open("wb") as file:
+            with io.BufferedWriter(_NamingFile(draft, "wb")) as file:
                 fill(file)
-                file.flush()
-                os.fsync(file.fileno())
+            flush([draft])
             claim.confirm()
             if self.is_taken:  # By a run that ended just before this one took its claim.
                 raise self.in_the_way()
             if isinstance(self.path, Url):
                 self.path.write_bytes(draft)
             else:
+                with suppress(FileNotFoundError):  # A private file stays so.
+                    shutil.copymode(self.path, draft)
                 draft.replace(self.path)
         return True
+
+    def _tidy_up(self) -> None:
+        """The file's writer may have been killed just as it finished."""
+        if drafts_folder(self.path).exists():
+            with suppress(OSError, JobError), drafting(self.path):
+                pass
+
+
+def _is_read(path: Place, location: str) -> bool:
+    """Whether ``path`` is the file at ``location``, or among the data of that folder or glob."""
+    place = place_of(location)
+    if path != place and (lies_in(path, place) or glob.escape(location) != location):
+        with held_messages(), suppress(InputError):  # Reading the data will tell of these.
+            inputs = find_inputs([location], Request()) if path.exists() else []
+            return path in (found.path.resolve() for found in inputs)
+    return path == place
+
+
+class _NamingFile(io.FileIO):
+    """Names itself in its errors. Others that arise while it is filled are left as they are."""
+
+    def write(self, content: Any) -> int:
+        with writing_to(Path(str(self.name))):
+            return super().write(content)
 
 
 @contextmanager

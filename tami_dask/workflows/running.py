@@ -10,7 +10,8 @@ from tami_dask.engine.progress import Progress
 from tami_dask.engine.scratch import WORK_PREFIX, work_folder
 from tami_dask.errors import DamagedDataError, InputError, JobError, OccupiedError, inform
 from tami_dask.store.claims import Claim, claimed
-from tami_dask.store.places import Place, lies_in, place_of, remove, remove_if_empty
+from tami_dask.store.manifests import drafts_folder
+from tami_dask.store.places import lies_in, place_of, remove, remove_if_empty
 from tami_dask.store.publishing import check_parent
 from tami_dask.workflows.recording import Recorder, recording
 from tami_dask.workflows.runs import Cluster, Run
@@ -114,8 +115,19 @@ def _naming_shortages(job: Job) -> Iterator[None]:
     except OSError as error:
         if error.errno not in (errno.ENOSPC, errno.EDQUOT) and "OutOfDisk" not in repr(error):
             raise
-        place: Place | str = error.filename or job.work_dir or "the temporary folder"
-        raise JobError(
-            f"A disk is full, or its quota is used up, while writing in or near {place}. Free some "
-            "space, or give a --work-dir and an --out with more room, and run this again."
-        ) from error
+        raise JobError(_full_disk_message(job, error.filename)) from error
+
+
+def _full_disk_message(job: Job, file: str | None) -> str:
+    """``file`` is the one that could not be written, if the error names it."""
+    where, remedy = "", "Free some space"
+    if file is not None:
+        place, where = place_of(file), f", at {file}"
+        if job.work_dir is not None and lies_in(place, job.work_dir):
+            where = f", at the work dir {job.work_dir}"
+            remedy += " there, or give a --work-dir with more room"
+        for output in job.outputs:
+            if lies_in(place, output) or lies_in(place, drafts_folder(output)):
+                where = f", at the output {output}"
+                remedy = "Free some space there, or choose an output on another disk"
+    return f"A disk is full, or its quota is used up{where}. {remedy}, and run this again."

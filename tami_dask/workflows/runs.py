@@ -14,7 +14,7 @@ from tami_dask.engine.resources import Resources
 from tami_dask.engine.scratch import Scratch, work_folder
 from tami_dask.schema import Schema
 from tami_dask.store.bag_store import BagStore
-from tami_dask.store.manifests import read_manifest
+from tami_dask.store.model_store import model_digest
 from tami_dask.store.places import Place, place_of
 from tami_dask.workflows.data import Data, Input
 
@@ -69,7 +69,7 @@ class Run:
     def load_model(self, location: str) -> "BagModel":
         from tami_dask.models.saving import load_model  # An ingest does without scikit-learn.
 
-        self.input_digests[location] = read_manifest(place_of(location), "model")["digest"]
+        self.input_digests[location] = model_digest(place_of(location))
         return load_model(location)
 
 

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from tami_dask import InputError, JobError, Notice, ingest, open_store, read_bags
-from tami_dask.store import appending
+from tami_dask.store import switching
 from tests.helpers import assert_same_bags, contents, texts_by_id
 
 
@@ -152,7 +152,7 @@ def test_numbered_bags_never_take_an_id_or_come_twice(write):
 def test_an_append_that_dies_at_the_last_moment_can_be_repeated(monkeypatch):
     ingest([["one"]], "store")
     with monkeypatch.context() as patch:
-        patch.setattr(appending, "write_manifest", lambda *_: 1 / 0)
+        patch.setattr(switching, "write_manifest", lambda *_: 1 / 0)
         with pytest.raises(ZeroDivisionError):
             ingest([["lost"], ["too"]], "store", append=True, shard_size=1)
     assert texts_by_id(open_store("store")) == {"0": ["one"]}

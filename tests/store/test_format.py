@@ -120,9 +120,20 @@ def test_version_4_opens_whole(cli, name):
     assert "intact" in cli("verify", path).out
 
 
-def test_a_store_of_version_1_can_be_appended_to(tmp_path):
-    shutil.copytree(V1 / "dense.zarr", tmp_path / "store")
-    assert_same_bags(ingest([[[8, 9]]], tmp_path / "store", append=True), [*BAGS, [[8, 9]]])
+@pytest.mark.parametrize("example", ["v1/dense.zarr", "v2/text.zarr", "v3/bags.zarr"])
+def test_a_released_store_can_be_appended_to_and_replaced(tmp_path, example):
+    released, path = open_store(ROOT / "storage" / example), tmp_path / "store"
+    shutil.copytree(released.store_path, path)
+    grown = ingest(released[:1], path, ids=["again"], append=True)
+    assert_same_bags(grown, [*released, released[0]])
+    assert_same_bags(ingest(grown[1:3], path, overwrite=True), released[1:3])
+
+
+def test_a_released_model_can_be_replaced(tmp_path):
+    shutil.copytree(V1 / "sparse.model", tmp_path / "model")
+    load_model(V1 / "dense.model").save(tmp_path / "model", overwrite=True)
+    scores = load_model(tmp_path / "model").decision_function(open_store(V1 / "dense.zarr"))
+    np.testing.assert_allclose(scores, SCORES_WHEN_SAVED["dense"], atol=1e-5)
 
 
 @pytest.mark.parametrize(

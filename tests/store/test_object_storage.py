@@ -2,12 +2,14 @@
 
 import gzip
 import itertools
+import os
 import pickle
 import socket
 import socketserver
 import threading
+import time
 import traceback
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 
 import numpy as np
 import pyarrow.csv
@@ -30,12 +32,14 @@ def names_in(folder):
     return sorted(entry.name for entry in entries_of(folder))
 
 
+@pytest.fixture(autouse=True)
+def no_bucket_is_given_up(monkeypatch):
+    monkeypatch.setattr(buckets, "_given_up_at", {})
+
+
 @pytest.fixture
 def few_retries(monkeypatch):
-    monkeypatch.setattr(buckets, "RETRIES", {"max_retries": 0})
-    buckets._client.cache_clear()
-    yield
-    buckets._client.cache_clear()
+    monkeypatch.setattr(buckets, "RETRY_SECONDS", 0)
 
 
 def test_every_command_gives_the_bytes_that_it_gives_on_disk(s3, tmp_path, cli):
@@ -122,7 +126,7 @@ def test_only_a_result_is_replaced_and_only_on_request(s3):
     with pytest.raises(InputError, match="--overwrite"):
         ingest(BAGS[:2], s3 / "thes")
     assert_same_bags(ingest(BAGS[:2], s3 / "thes", overwrite=True), BAGS[:2])
-    assert names_in(s3 / "thes/shards") == ["000000", "zarr.json"]
+    assert names_in(s3 / "thes/shards") == ["000000.alt", "zarr.json"]
     assert names_in(s3) == ["thes", "thesis"]
     with pytest.raises(InputError, match="whole bucket"):
         ingest(BAGS, s3.bucket)
@@ -140,11 +144,19 @@ def test_what_a_killed_writer_left_is_never_read_and_is_written_over(request, wh
     assert names_in(store) == ["shards", "zarr.json"]
 
 
-def test_a_store_is_not_replaced_from_itself(s3):
-    store = ingest(BAGS, s3 / "store")
-    for source in store, store[:2], s3 / "store":
-        with pytest.raises(InputError, match="is also read"):
-            ingest(source, s3 / "store", overwrite=True)
+def test_a_file_too_large_for_the_server_to_copy_is_uploaded(s3, monkeypatch):
+    copy_from, copied = Url.copy_from, []
+
+    def copy_within_limit(target, source):
+        copied.append(source.stat().st_size)
+        copy_from(target, source)
+
+    assert places._LARGEST_SERVER_COPY <= 5 * 2**30
+    monkeypatch.setattr(places, "_LARGEST_SERVER_COPY", 2000)
+    monkeypatch.setattr(Url, "copy_from", copy_within_limit)
+    bags = [np.ones((100, 100))]
+    assert_same_bags(ingest(bags, s3 / "store"), bags)
+    assert 0 < max(copied) <= 2000
 
 
 @pytest.mark.parametrize(("where", "append"), [("s3", False), ("s3", True), ("tmp_path", True)])
@@ -173,6 +185,8 @@ def test_a_writer_that_wakes_up_spoils_nothing(request, monkeypatch, where, appe
         ("AWS_ENDPOINT_URL", "127.0.0.1:1"),
         ("AWS_ENDPOINT_URL", "http://me:hunter2@127.0.0.1:1"),
         ("AWS_ACCESS_KEY_ID", "hunter2\n"),
+        ("AWS_SKIP_SIGNATURE", "hunter2"),
+        ("AWS_SERVER_SIDE_ENCRYPTION", "hunter2"),
     ],
 )
 def test_a_malformed_variable_is_named(monkeypatch, name, value):
@@ -182,9 +196,33 @@ def test_a_malformed_variable_is_named(monkeypatch, name, value):
     assert "hunter2" not in str(caught.value)
 
 
+def test_variables_that_are_empty_or_for_other_programs_change_nothing(s3, monkeypatch):
+    (s3 / "file").write_bytes(b"content")
+    variables = {
+        "AWS_USE_FIPS_ENDPOINT": "false",
+        "AWS_USE_DUALSTACK_ENDPOINT": "true",
+        "AWS_IOT_ENDPOINT": "things.example.invalid",
+        "AWS_SSH_PRIVATE_KEY": "two\nlines",
+        "AZURE_STORAGE_ENDPOINT": "no URL",
+        "AWS_ENDPOINT_URL_S3": "",
+        "AWS_SESSION_TOKEN": "",
+        "AWS_SKIP_SIGNATURE": "",
+        "AWS_SERVER_SIDE_ENCRYPTION": "",
+    }
+    for name, value in variables.items():
+        monkeypatch.setenv(name, value)
+    assert (s3 / "file").read_bytes() == b"content"
+    assert variables.items() <= os.environ.items()
+
+
+def test_a_wish_for_fips_is_not_passed_over():
+    with pytest.raises(JobError, match="AWS_ENDPOINT_URL"):
+        buckets._check_variables({"AWS_USE_FIPS_ENDPOINT": "True"})
+
+
 def test_a_servers_answer_is_told_without_keys():
     answer = "<Error><Code>Expired</Code><Token>abc</Token></Error> dummy-id-of-writer /a?sig=def"
-    assert buckets._without_secrets(answer) == "Expired *** /a"
+    assert buckets._without_secrets(answer, "s3") == "Expired *** /a"
 
 
 @pytest.mark.parametrize("user", ["reader", "stranger"])
@@ -209,20 +247,20 @@ def test_a_missing_bucket_or_server_is_no_damage(s3, monkeypatch):
             store[0]
 
 
-def test_passing_errors_are_retried(s3, s3_server, monkeypatch):
-    requests, spoiled = itertools.count(), []
+SLOW_DOWN = b"HTTP/1.1 503 Slow Down\r\ncontent-length: 0\r\n\r\n"
 
-    class FlakyProxy(socketserver.BaseRequestHandler):
+
+@contextmanager
+def proxied(s3_server, meddle):
+    """``meddle`` sees what the client sends. If it gives an answer, that ends the connection."""
+
+    class Proxy(socketserver.BaseRequestHandler):
         def handle(self):
             with socket.create_connection((s3_server.host, s3_server.port)) as server:
                 threading.Thread(target=self.pass_answers, args=[server], daemon=True).start()
                 while sent := self.request.recv(2**16):
-                    if b" HTTP/1.1\r\n" in sent and (turn := next(requests) % 23) in (5, 16):
-                        spoiled.append(turn)
-                        if turn == 5:
-                            self.request.sendall(
-                                b"HTTP/1.1 503 Slow Down\r\ncontent-length: 0\r\n\r\n"
-                            )
+                    if (answer := meddle(sent)) is not None:
+                        self.request.sendall(answer)
                         return self.request.shutdown(socket.SHUT_RDWR)
                     server.sendall(sent)
             return None
@@ -232,15 +270,80 @@ def test_passing_errors_are_retried(s3, s3_server, monkeypatch):
                 while answer := server.recv(2**16):
                     self.request.sendall(answer)
 
-    with socketserver.ThreadingTCPServer(("127.0.0.1", 0), FlakyProxy) as proxy:
+    with (
+        socketserver.ThreadingTCPServer(("127.0.0.1", 0), Proxy) as proxy,
+        pytest.MonkeyPatch.context() as patch,
+    ):
         proxy.daemon_threads, proxy.block_on_close = True, False
-        threading.Thread(target=proxy.serve_forever, daemon=True).start()
-        monkeypatch.setenv("AWS_ENDPOINT_URL", f"http://127.0.0.1:{proxy.server_address[1]}")
+        threading.Thread(target=proxy.serve_forever, args=[0.05], daemon=True).start()
+        patch.setenv("AWS_ENDPOINT_URL", f"http://127.0.0.1:{proxy.server_address[1]}")
         try:
-            assert_same_bags(ingest(BAGS, s3 / "store"), BAGS)
+            yield
         finally:
             proxy.shutdown()
+
+
+def test_passing_errors_are_retried(s3, s3_server):
+    requests, spoiled = itertools.count(), []
+
+    def spoil_some(sent):
+        if b" HTTP/1.1\r\n" in sent and (turn := next(requests) % 23) in (5, 16):
+            spoiled.append(turn)
+            return SLOW_DOWN if turn == 5 else b""
+        return None
+
+    with proxied(s3_server, spoil_some):
+        assert_same_bags(ingest(BAGS, s3 / "store"), BAGS)
     assert spoiled.count(5) > 2 < spoiled.count(16)
+
+
+def test_only_time_ends_the_retries(s3):
+    with buckets.reaching(s3.bucket, s3) as client:
+        retries = client.retry_config
+    assert retries["retry_timeout"].total_seconds() == 90
+    assert retries["max_retries"] * retries["backoff"]["init_backoff"] > retries["retry_timeout"]
+
+
+def test_once_a_store_is_given_up_later_requests_do_not_wait_for_it(s3, s3_server, monkeypatch):
+    (s3 / "file").write_bytes(b"content")
+    requests, answers = [], itertools.repeat(SLOW_DOWN)
+    monkeypatch.setattr(buckets, "RETRY_SECONDS", 0.5)
+    with proxied(s3_server, lambda sent: requests.append(sent) or next(answers, None)):
+        with pytest.raises(JobError, match="503"):
+            (s3 / "file").read_bytes()
+        monkeypatch.setattr(buckets, "RETRY_SECONDS", 90)
+        requests.clear()
+        with pytest.raises(JobError, match="503"):
+            (s3 / "file").read_bytes()
+        assert len(requests) == 1
+        for n_errors in 0, 2:  # After one success, errors are retried again.
+            answers = iter([SLOW_DOWN] * n_errors)
+            assert (s3 / "file").read_bytes() == b"content"
+
+
+def test_an_upload_may_take_longer_than_a_server_may_be_silent(s3, s3_server, monkeypatch):
+    content = os.urandom(2**20)
+    monkeypatch.setattr(buckets, "SILENCE_SECONDS", 0.2)
+    monkeypatch.setattr(buckets, "RETRY_SECONDS", 0)
+    with proxied(s3_server, lambda _: time.sleep(0.04)):
+        (s3 / "file").write_bytes(content)
+    monkeypatch.setattr(buckets, "SILENCE_SECONDS", 30)
+    assert (s3 / "file").read_bytes() == content
+
+
+def test_a_silent_server_is_asked_again(s3, s3_server, monkeypatch):
+    (s3 / "file").write_bytes(b"content")
+    requests, done = itertools.count(), threading.Event()
+
+    def ignore_the_first(_):
+        if next(requests) == 0:
+            done.wait(60)
+
+    monkeypatch.setattr(buckets, "SILENCE_SECONDS", 0.3)
+    with proxied(s3_server, ignore_the_first):
+        assert (s3 / "file").read_bytes() == b"content"
+        done.set()
+    assert next(requests) >= 2
 
 
 @pytest.mark.parametrize(

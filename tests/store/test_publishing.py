@@ -1,5 +1,5 @@
 import itertools
-import shutil
+import os
 
 import numpy as np
 import pytest
@@ -56,16 +56,19 @@ def test_a_failed_overwrite_leaves_the_old_store_and_no_litter(tmp_path):
     assert [path.name for path in tmp_path.iterdir()] == ["store"]
 
 
-def test_an_interrupted_swap_puts_the_old_store_back(tmp_path, monkeypatch):
-    ingest(BAGS, tmp_path / "store")
-    before, move, calls = contents(tmp_path), shutil.move, itertools.count()
+@pytest.mark.parametrize("is_empty", [False, True])
+def test_an_interrupted_switch_leaves_the_folder_as_it_was(tmp_path, monkeypatch, is_empty):
+    (tmp_path / "store").mkdir()
+    if not is_empty:
+        ingest(BAGS, tmp_path / "store")
+    before, link, calls = contents(tmp_path), os.link, itertools.count()
 
-    def interrupted_move(source, target):
+    def interrupted_link(source, target):
         if next(calls) == 3:
             raise KeyboardInterrupt
-        move(source, target)
+        link(source, target)
 
-    monkeypatch.setattr(shutil, "move", interrupted_move)
+    monkeypatch.setattr(os, "link", interrupted_link)
     with pytest.raises(KeyboardInterrupt):
         ingest(BAGS[:2], tmp_path / "store", overwrite=True)
     assert contents(tmp_path) == before

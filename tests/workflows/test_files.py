@@ -47,3 +47,14 @@ def test_an_unfit_place_is_refused_by_the_name_of_its_option(tmp_path):
     (tmp_path / "folder.html").mkdir()
     with pytest.raises(InputError, match="is no file"):
         output(tmp_path / "folder.html", overwrite=True)
+
+
+@pytest.mark.parametrize("data", ["data", "data/*.csv"])
+def test_a_file_among_the_data_is_not_replaced(tmp_path, data):
+    (tmp_path / "data").mkdir()
+    for name in "bags.csv", "report.html":
+        (tmp_path / "data" / name).write_text("bag,x\na,1")
+    options = {"inputs": [str(tmp_path / data)], "overwrite": True, "suffixes": [".csv", ".html"]}
+    with pytest.raises(InputError, match="is the input itself"):
+        output(tmp_path / "data/bags.csv", **options)
+    assert output(tmp_path / "data/report.html", **options).write_bytes(b"new")

@@ -1,0 +1,313 @@
+"""A result is changed while each storage operation in turn fails, or is the process's last."""
+
+import errno
+import itertools
+import os
+import shutil
+from collections import Counter
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import numpy as np
+import pytest
+import zarr
+from scipy.sparse import csr_array
+
+from tami_dask import InputError, JobError, ingest, open_store
+from tami_dask.bags import Bags
+from tami_dask.errors import StorageError
+from tami_dask.store import claims, places
+from tami_dask.store.manifests import read_manifest
+from tami_dask.store.model_store import model_digest, read_model, write_model
+from tami_dask.store.places import entries_of, files_in
+from tami_dask.store.publishing import Destination
+from tami_dask.store.urls import Url
+from tami_dask.store.vector_store import write_vectors
+from tami_dask.store.verification import parts_of
+from tami_dask.store.zarr_stores import zarr_store
+from tami_dask.workflows.files import FileOutput
+from tests.helpers import contents
+
+OPERATIONS = {
+    os: ["link", "rename", "replace", "unlink", "rmdir"],
+    Url: ["write_bytes", "copy_from", "unlink", "remove_tree"],
+}
+
+
+class Killed(BaseException):
+    pass
+
+
+@contextmanager
+def failing(path, number, *, kills):
+    """Fail the change to ``path`` with this number. After a kill, nothing changes anywhere."""
+    count, failed = itertools.count(), []
+
+    def spoiled(operation):
+        def call(*arguments, **options):
+            named = [str(a) for a in arguments[:2] if isinstance(a, str | Path | Url)]
+            if options.get("dir_fd"):  # As shutil.rmtree gives it.
+                named = [os.path.realpath(f"/dev/fd/{options['dir_fd']}")]
+            if kills and failed:
+                raise Killed
+            if any(name.startswith(str(path)) for name in named) and next(count) == number:
+                failed.append(operation)
+                if kills:
+                    raise Killed
+                raise StorageError if isinstance(path, Url) else OSError(errno.EIO, "I/O error")
+            return operation(*arguments, **options)
+
+        return call
+
+    with pytest.MonkeyPatch.context() as patch, suppress(Killed, StorageError, OSError):
+        patch.setattr(places, "_THREADS", 1)
+        for owner, names in OPERATIONS.items():
+            for name in names:
+                patch.setattr(owner, name, spoiled(getattr(owner, name)))
+        yield failed
+
+
+class Model:
+    """Each kind of result holds one number, which `write` sets and `read` finds."""
+
+    def write(self, path, value, *, overwrite=True):
+        destination = Destination(path, "model", overwrite)
+        if not destination.holds(str(value)):
+            with destination.draft() as draft:
+                write_model(draft, {"value": value}, {"weights": np.array([value])}, str(value))
+
+    def read(self, path):
+        description, arrays = read_model(path)
+        assert arrays["weights"].tolist() == [description["value"]]
+        return description["value"]
+
+
+class Vectors:
+    def __init__(self, sparse=()):
+        self.sparse = sparse
+
+    def write(self, path, value, *, overwrite=True):
+        rows = csr_array([[float(value)]]) if value in self.sparse else np.array([[float(value)]])
+        block = Bags(rows, np.arange(2), {"ids": np.array([str(value)], dtype=object)})
+        destination = Destination(path, "vectors", overwrite)
+        if not destination.holds(str(value)):
+            with destination.draft() as draft:
+                write_vectors(draft, [block], (1, 1), str(value))
+
+    def read(self, path):
+        for part in parts_of(path):
+            part.check()
+        group = zarr.open_group(zarr_store(path, read_only=True), mode="r")
+        (value,) = group["vectors" if "vectors" in group else "vectors_data"][:].ravel()
+        assert group["ids"][:].tolist() == [f"{value:g}"]
+        assert read_manifest(path, "vectors")["origin"] == f"{value:g}"
+        return value
+
+
+class Store:
+    """It is replaced from itself, by the command, with another label."""
+
+    def __init__(self, cli, folder):
+        self.cli, self.labels = cli, folder / "labels.csv"
+
+    def write(self, path, value):
+        if not path.exists():
+            ingest([[[7]]], path, ids=["only"])
+        self.labels.write_text(f"bag,label\nonly,{value}")
+        self.cli("ingest", path, "--labels", self.labels, "--out", path, "--overwrite")
+
+    def read(self, path):
+        store = open_store(path)
+        assert store[0].tolist() == [[7]]
+        return int(store.labels[0])
+
+
+class File:
+    def write(self, path, value):
+        FileOutput(path, "", overwrite=True).write_bytes(str(value).encode())
+
+    def read(self, path):
+        return int(path.read_bytes())
+
+
+KINDS = {"model": Model(), "vectors": Vectors(), "file": File()}
+slow = pytest.mark.slow
+# A kill also ends the threads that renew claims.
+pytestmark = pytest.mark.filterwarnings("ignore::pytest.PytestUnhandledThreadExceptionWarning")
+
+
+@pytest.fixture(autouse=True)
+def killed_writers_have_ended(monkeypatch):
+    monkeypatch.setattr(claims, "has_ended", lambda _: True)
+
+
+@pytest.fixture(params=["tmp_path", pytest.param("s3", marks=slow)])
+def out(request):
+    return request.getfixturevalue(request.param) / "results" / "out"
+
+
+def sizes(path):
+    """What a result's place holds, whatever the names."""
+    return Counter(f.name == "zarr.json" for f in files_in(path.parent)), entries_of(path.parent)
+
+
+def replace_with_failures(result, path, *, kills):
+    result.write(path, 1)
+    clean, outcomes = sizes(path), set()
+    for number in itertools.count():
+        old, new = number + 1, number + 2
+        with failing(path, number, kills=kills) as failed:
+            result.write(path, new)
+        found = result.read(path)
+        assert found in (old, new)
+        outcomes.add(found == new)
+        if failed:
+            result.write(path, new)
+        assert (result.read(path), sizes(path)) == (new, clean)
+        if not failed:
+            break
+    assert outcomes == {False, True}
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_kill_leaves_the_old_result_or_the_new_and_a_repeat_cleans_up(out, kind):
+    replace_with_failures(KINDS[kind], out, kills=True)
+
+
+@slow
+def test_a_store_that_is_replaced_from_itself_survives_a_kill(out, cli, tmp_path):
+    replace_with_failures(Store(cli, tmp_path), out, kills=True)
+
+
+def test_a_failure_leaves_the_old_result_or_the_new(out):
+    replace_with_failures(Model(), out, kills=False)
+
+
+@slow
+@pytest.mark.parametrize("sparse", [1, 2])
+def test_dense_and_sparse_vectors_replace_each_other(tmp_path, sparse):
+    result, path = Vectors([sparse]), tmp_path / "out"
+    result.write(tmp_path / "old", 1)
+    result.write(tmp_path / "new", 2)
+    for number in itertools.count():
+        shutil.copytree(tmp_path / "old", path)
+        with failing(path, number, kills=True) as failed:
+            result.write(path, 2)
+        found = int(result.read(path))
+        result.write(path, found, overwrite=False)  # Finds it there, and cleans up.
+        assert result.read(path) == found
+        assert len(contents(path)) == len(contents(tmp_path / ["old", "new"][found - 1]))
+        shutil.rmtree(path)
+        if not failed:
+            break
+    assert found == 2
+
+
+@pytest.mark.parametrize("kind", ["model", pytest.param("vectors", marks=slow)])
+def test_a_first_write_that_is_killed_is_never_read_and_its_repeat_has_the_same_bytes(
+    out, tmp_path, kind
+):
+    result = KINDS[kind]
+    result.write(tmp_path / "undisturbed", 1)
+    for number in itertools.count():
+        path = out.parent / str(number) / "out"
+        if isinstance(path, Path):
+            path.mkdir(parents=True)
+        with failing(path, number, kills=True) as failed:
+            result.write(path, 1, overwrite=False)
+        with suppress(InputError):
+            assert result.read(path) == 1
+        result.write(path, 1, overwrite=False)
+        assert contents(path) == contents(tmp_path / "undisturbed")
+        assert entries_of(path.parent) == [path]
+        if not failed:
+            break
+    assert number > 4
+
+
+@pytest.mark.parametrize("is_first", [False, True])
+@pytest.mark.parametrize("table", ["bag,x\nb,2", '{"texts": ["b"]}'], ids=["ids", "numbered"])
+@pytest.mark.parametrize("is_committed", [False, True])
+def test_a_killed_append_can_be_repeated(tmp_path, monkeypatch, cli, table, is_first, is_committed):
+    file = tmp_path / ("more.csv" if "," in table else "more.jsonl")
+    file.write_text(table)
+    path, replace = tmp_path / "results/store", os.replace
+    path.mkdir(parents=True)
+    if not is_first:
+        ingest([[[1]]] if "," in table else [["a"]], path)
+
+    def replace_and_die(source, target):
+        if target != path / "zarr.json" or is_committed:
+            replace(source, target)
+        if target == path / "zarr.json":
+            for name in OPERATIONS[os]:
+                patch.setattr(os, name, die)
+            die()
+
+    def die(*_, **__):
+        raise Killed
+
+    command = "ingest", file, "--out", path, "--append"
+    with monkeypatch.context() as patch, pytest.raises(Killed):  # noqa: PT012
+        patch.setattr(os, "replace", replace_and_die)
+        cli(*command)
+    assert len(entries_of(path.parent)) == 3
+    assert ("already" in cli(*command).err) == is_committed
+    assert len(open_store(path)) == 2 - is_first
+    assert entries_of(path.parent) == [path]
+    assert sorted(entry.name for entry in entries_of(path)) == ["shards", "zarr.json"]
+    assert len(entries_of(path / "shards")) == 3 - is_first
+
+
+def test_a_file_that_is_read_another_way_is_another_append(tmp_path):
+    (tmp_path / "a.csv").write_text("bag,other,x\na,b,1")
+    for bag, unused in ("bag", "other"), ("other", "bag"):
+        options = {"bag_column": bag, "exclude_columns": [unused], "append": True}
+        store = ingest(tmp_path / "a.csv", tmp_path / "store", **options)
+    assert store.ids.tolist() == ["a", "b"]
+
+
+def test_a_replaced_store_can_be_appended_to_and_replaced_again(tmp_path):
+    ingest([[[1]]], tmp_path)
+    for value in 2, 4:
+        ingest([[[value]]], tmp_path, overwrite=True)
+        store = ingest([[[value + 1]]], tmp_path, append=True)
+        assert [bag.item() for bag in store] == [value, value + 1]
+        assert len(entries_of(tmp_path / "shards")) == 3
+
+
+def test_a_store_is_not_replaced_from_itself_once_it_has_grown(tmp_path):
+    def ids_during_an_append():
+        ingest([[[2]]], tmp_path / "store", append=True)
+        yield "renamed"
+
+    store = ingest([[[1]]], tmp_path / "store")
+    with pytest.raises(JobError, match=r"changed .* meanwhile"):
+        ingest(store, tmp_path / "store", ids=ids_during_an_append(), overwrite=True)
+    assert len(open_store(tmp_path / "store")) == 2
+
+
+def test_a_model_is_known_again_after_it_has_replaced_another(tmp_path):
+    for name, value in ("fresh", 1), ("replaced", 2), ("replaced", 1):
+        Model().write(tmp_path / name, value)
+    assert contents(tmp_path / "replaced") != contents(tmp_path / "fresh")
+    assert model_digest(tmp_path / "replaced") == model_digest(tmp_path / "fresh")
+
+
+def test_files_of_the_users_within_a_store_are_never_removed(tmp_path):
+    ingest([[[1]]], tmp_path)
+    (tmp_path / "shards/notes.txt").write_text("Mine.")
+    ingest([[[2]]], tmp_path, overwrite=True)
+    assert (tmp_path / "shards/notes.txt").read_text() == "Mine."
+
+
+def test_what_replaces_a_private_file_is_never_open_to_others(tmp_path):
+    path = tmp_path / "scores.csv"
+    path.touch(mode=0o600)
+
+    def fill(file):
+        assert Path(file.name).parent.stat().st_mode & 0o077 == 0
+        file.write(b"secret")
+
+    FileOutput(path, ".csv", overwrite=True).write(fill)
+    assert (path.read_bytes(), path.stat().st_mode & 0o777) == (b"secret", 0o600)

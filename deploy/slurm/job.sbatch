@@ -8,6 +8,9 @@
 # sbatch deploy/slurm/job.sbatch JOB.toml [options of run.py]
 set -euo pipefail
 
+# Messages quote the data.
+[ ! -f /dev/stdout ] || chmod go= /dev/stdout
+
 # Slurm runs a copy of this file, so its own path does not lead to the clone.
 clone=${TAMI_DASK_CLONE:-$PWD}
 if [ ! -e "$clone/deploy/slurm/run.py" ]; then

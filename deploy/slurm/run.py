@@ -21,6 +21,9 @@ MAKE_CERTIFICATES = Path(__file__).resolve().parent.parent / "make-certificates.
 HTTP_ADDRESS = "127.0.0.1:0"
 NO_SCHEDULER_PAGES = {"distributed.scheduler.http.routes": []}
 
+# A task's error may quote the data.
+PRIVATE_LOG = "[ ! -f /dev/stdout ] || chmod go= /dev/stdout"
+
 WORKER_ENVIRONMENT = {
     "DASK_DISTRIBUTED__WORKER__HTTP__ROUTES": "[]",
     # Dask would have workers return freed memory at once, which slows this work by a third.
@@ -66,7 +69,8 @@ def cluster_settings(options: argparse.Namespace, certificates: Path) -> dict[st
         "scheduler_options": {"dashboard": False, "dashboard_address": HTTP_ADDRESS},
         "worker_extra_args": ["--no-dashboard", "--dashboard-address", HTTP_ADDRESS],
         "job_script_prologue": [
-            f"export {name}={shlex.quote(value)}" for name, value in environment.items()
+            PRIVATE_LOG,
+            *(f"export {name}={shlex.quote(value)}" for name, value in environment.items()),
         ],
     }
 

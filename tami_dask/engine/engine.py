@@ -16,6 +16,7 @@ from tami_dask.engine.checkpoints import Checkpoints
 from tami_dask.engine.clusters import current_executor
 from tami_dask.engine.corpus import Corpus
 from tami_dask.engine.executors import Executor, InProcess, Result, Shuffle
+from tami_dask.engine.permissions import FOR_GROUP, SHARING_HINT, mode_in
 from tami_dask.engine.progress import Muted, Progress
 from tami_dask.engine.scratch import Scratch, work_folder
 from tami_dask.engine.serialization import dumps, loads
@@ -73,7 +74,8 @@ class Engine:
         if self.scratch.folder is None:
             yield self
             return
-        with work_folder(self.scratch.folder) as folder:
+        # The run's folder around it decides who gets in.
+        with work_folder(self.scratch.folder, FOR_GROUP) as folder:
             yield replace(self, scratch=kind(folder))
 
     def map(
@@ -196,11 +198,11 @@ def engine_for(corpus: Corpus) -> Iterator[Engine]:
 def current_engine(default_work_dir: Place | None) -> Iterator[Engine]:
     """An engine on the user's Dask client if there is one, with a work folder of its own."""
     executor = current_executor()
-    work_dir = dask.config.get("tami_dask.work_dir", None)
-    with work_folder(place_of(work_dir) if work_dir else default_work_dir) as folder:
-        executor.require_shared(
-            folder, "Set Dask's configuration key tami_dask.work_dir to a folder that they share."
-        )
+    location = dask.config.get("tami_dask.work_dir", None)
+    chosen = place_of(location) if location else None
+    with work_folder(chosen or default_work_dir, mode_in(chosen)) as folder:
+        remedy = "Set Dask's configuration key tami_dask.work_dir to a folder that they share."
+        executor.require_shared(folder, f"{remedy} {SHARING_HINT}")
         yield Engine(executor, Scratch(folder))
 
 

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from tami_dask.bags import BLOCK_BYTES, Bags
+from tami_dask.engine.permissions import PRIVATE
 from tami_dask.engine.shards import MemoryShard, Shard
 from tami_dask.errors import StorageError
 from tami_dask.store.places import Place, missing_folders, remove, remove_if_empty
@@ -59,14 +60,13 @@ class SpillingScratch(Scratch):
 
 
 @contextmanager
-def work_folder(parent: Place | None) -> Iterator[Place]:
+def work_folder(parent: Place | None, mode: int = PRIVATE) -> Iterator[Place]:
     """A new folder in ``parent``, or among the temporary files, removed afterwards."""
     folder = (parent or Path(tempfile.gettempdir())) / f"{WORK_PREFIX}{secrets.token_hex(4)}"
     check_parent(folder)
     new_folders = missing_folders(folder)
     if isinstance(folder, Path):
-        # Workers that share a chosen folder may run as other users; the temporary one is private.
-        folder.mkdir(mode=0o777 if parent else 0o700, parents=True)
+        folder.mkdir(mode, parents=True)
     try:
         yield folder.resolve()
     finally:

@@ -84,7 +84,7 @@ def is_partial(name: str) -> bool:
     return bool(re.fullmatch(r"\..+\.[0-9a-f]{8}\.partial", name))
 
 
-def write_whole(place: Place, content: bytes, *, sync: bool = False) -> None:
+def write_whole(place: Place, content: bytes, *, sync: bool = False, mode: int = 0o666) -> None:
     """A reader sees the old content or the new; with ``sync``, even after a power cut."""
     if isinstance(place, Url):
         place.write_bytes(content)
@@ -92,6 +92,7 @@ def write_whole(place: Place, content: bytes, *, sync: bool = False) -> None:
     place.parent.mkdir(parents=True, exist_ok=True)
     partial = place.with_name(f".{place.name}.{secrets.token_hex(4)}.partial")
     try:
+        partial.touch(mode)
         with writing_to(place), partial.open("wb") as file:
             file.write(content)
             if sync:

@@ -128,9 +128,10 @@ class Recorder(logging.Handler):
 
 @contextmanager
 def recording(
-    job: Job, work_dir: Place, progress: Progress, claim: claims.Claim
+    job: Job, work_dir: Place, progress: Progress, claim: claims.Claim, mode: int
 ) -> Iterator[Recorder]:
-    recorder = Recorder(job, RecordFile(work_dir / f"{job.key}{SUFFIX}"), progress)
+    """The record may be read by those whom ``mode`` lets into the run's folder."""
+    recorder = Recorder(job, RecordFile(work_dir / f"{job.key}{SUFFIX}", mode & 0o666), progress)
     logger, done = logging.getLogger("tami_dask"), threading.Event()
 
     def keep_beating() -> None:

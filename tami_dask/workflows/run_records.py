@@ -1,9 +1,11 @@
 """A run's record in its work dir, as others see it: ``status`` and ``cancel``."""
 
 import json
+import os
 import time
 from contextlib import suppress
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from tami_dask.errors import InputError, JobError
@@ -22,6 +24,8 @@ Record = dict[str, Any]
 @dataclass(frozen=True)
 class RecordFile:
     place: Place
+    mode: int = 0o600
+    """Its messages quote the data."""
 
     @property
     def cancellation(self) -> Place:
@@ -31,7 +35,7 @@ class RecordFile:
     def write(self, record: Record) -> None:
         fields = json.loads(json.dumps(record))
         sealed = {**fields, "digest": json_digest(fields)}
-        write_whole(self.place, json.dumps(sealed, indent=2).encode())
+        write_whole(self.place, json.dumps(sealed, indent=2).encode(), mode=self.mode)
 
     def read(self) -> Record | None:
         """None if it is missing, damaged or of another version."""
@@ -58,6 +62,8 @@ def statuses(run: Place) -> dict[RecordFile, Record]:
     """Of a work dir's runs, or of one record. Live runs come first, and then the latest."""
     places = [run] if run.name.endswith(SUFFIX) else entries_of(run)
     files = [RecordFile(place) for place in places if place.name.endswith(SUFFIX)]
+    # Other users' runs may share the work dir. If there are no others, reading gives the error.
+    files = [file for file in files if _is_readable(file.place)] or files
     found = {file: record for file in files if (record := file.status()) is not None}
     if files and not found and files[0].place.exists():
         raise InputError(f"{files[0].place} is damaged, or from a later version of tami-dask.")
@@ -68,6 +74,10 @@ def statuses(run: Place) -> dict[RecordFile, Record]:
         )
     order = sorted(found, key=lambda f: (found[f]["state"] != "running", -found[f]["started"]))
     return {file: {"record": str(file.place), **found[file]} for file in order}
+
+
+def _is_readable(place: Place) -> bool:
+    return not isinstance(place, Path) or os.access(place, os.R_OK)
 
 
 def cancel(run: Place) -> tuple[bool, str]:

@@ -6,12 +6,13 @@ from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 
 from tami_dask.engine.checkpoints import forget_damaged, holds_checkpoints
+from tami_dask.engine.permissions import mode_in, restrict
 from tami_dask.engine.progress import Progress
 from tami_dask.engine.scratch import WORK_PREFIX, work_folder
 from tami_dask.errors import DamagedDataError, InputError, JobError, OccupiedError, inform
 from tami_dask.store.claims import Claim, claimed
 from tami_dask.store.manifests import drafts_folder
-from tami_dask.store.places import lies_in, place_of, remove, remove_if_empty
+from tami_dask.store.places import Place, lies_in, place_of, remove, remove_if_empty
 from tami_dask.store.publishing import check_parent
 from tami_dask.workflows.recording import Recorder, recording
 from tami_dask.workflows.runs import Cluster, Run
@@ -38,11 +39,11 @@ def run_job(job: Job, progress: Progress, started: Callable[[], None] = lambda: 
     check_job(job)
     with _naming_shortages(job), ExitStack() as cleanup:
         work_dir = job.work_dir or cleanup.enter_context(work_folder(None))
-        subject = job.outputs[0] if job.name is None and job.outputs else work_dir
         if not job.keeps_record:  # Also if a run that was interrupted made it.
             cleanup.callback(remove_if_empty, [work_dir])
-        claim = cleanup.enter_context(claimed(work_dir / f"{WORK_PREFIX}{job.key}", subject))
-        recorder = cleanup.enter_context(recording(job, work_dir, progress, claim))
+        mode = mode_in(job.resources.work_dir)
+        claim = cleanup.enter_context(_run_folder(job, work_dir, mode))
+        recorder = cleanup.enter_context(recording(job, work_dir, progress, claim, mode))
         cleanup.enter_context(_naming_shortages(job))  # In here too, for the record.
         cleanup.enter_context(_keeping_unfinished_work(job, claim, recorder))
         cluster = Cluster(job.resources, progress, claim.folder, cleanup)
@@ -51,6 +52,21 @@ def run_job(job: Job, progress: Progress, started: Callable[[], None] = lambda: 
             _run_step(job, step, Run(cluster, progress, claim.folder / step.key), claim, recorder)
             for step in job.steps
         ]
+
+
+@contextmanager
+def _run_folder(job: Job, work_dir: Place, mode: int) -> Iterator[Claim]:
+    """Claim the job's folder in the work dir, and close it to others before any data is in it."""
+    subject = job.outputs[0] if job.name is None and job.outputs else work_dir
+    # A folder of the user's, or one that is to hold results, keeps its permissions.
+    keeps_mode = job.resources.work_dir is not None and (
+        work_dir.exists() or any(lies_in(output, work_dir) for output in job.outputs)
+    )
+    with claimed(work_dir / f"{WORK_PREFIX}{job.key}", subject) as claim:
+        if not keeps_mode:
+            restrict(work_dir, mode)
+        restrict(claim.folder, mode)
+        yield claim
 
 
 def _run_step(job: Job, step: Step, run: Run, claim: Claim, recorder: Recorder) -> bool:

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 from tami_dask.engine.clusters import open_executor
 from tami_dask.engine.engine import Engine
 from tami_dask.engine.executors import Executor, InProcess
+from tami_dask.engine.permissions import SHARING_HINT, mode_in
 from tami_dask.engine.progress import Progress
 from tami_dask.engine.resources import Resources
 from tami_dask.engine.scratch import Scratch, work_folder
@@ -21,7 +22,7 @@ from tami_dask.workflows.data import Data, Input
 if TYPE_CHECKING:
     from tami_dask.models.base import BagModel
 
-SHARING_REMEDY = "Give a --work-dir that all workers share."
+SHARING_REMEDY = f"Give a --work-dir that all workers share. {SHARING_HINT}"
 
 
 class Cluster:
@@ -76,5 +77,6 @@ class Run:
 @contextmanager
 def passing_run(resources: Resources, progress: Progress, beside: Place | None) -> Iterator[Run]:
     """A run without a record, whose work folder goes however it ends."""
-    with work_folder(resources.work_dir or beside) as folder, ExitStack() as cleanup:
+    chosen = resources.work_dir
+    with work_folder(chosen or beside, mode_in(chosen)) as folder, ExitStack() as cleanup:
         yield Run(Cluster(resources, progress, folder, cleanup), progress, folder)

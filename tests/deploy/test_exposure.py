@@ -3,6 +3,7 @@
 import re
 import runpy
 import shlex
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -158,6 +159,17 @@ def test_slurm_speaks_tls_and_keeps_http_on_loopback():
     assert "--no-dashboard" in settings["worker_extra_args"]
     assert option(settings["worker_extra_args"], "--dashboard-address") == "127.0.0.1:0"
     assert "export DASK_CONFIG=/tls/dask.yaml" in settings["job_script_prologue"]
+
+
+def test_slurms_logs_are_private(tmp_path):
+    options, _ = SLURM["parse_arguments"]([str(DEPLOY / "job.toml")])
+    prologue = "\n".join(SLURM["cluster_settings"](options, tmp_path)["job_script_prologue"])
+    for command in ["-c", prologue], [DEPLOY / "slurm/job.sbatch"]:
+        (log := tmp_path / "log").touch()
+        log.chmod(0o644)
+        with log.open("wb") as file:  # Outside a clone, job.sbatch goes no further.
+            subprocess.run(["bash", *command], stdout=file, cwd=tmp_path, env={}, check=False)
+        assert log.stat().st_mode & 0o777 == 0o600
 
 
 def test_workers_get_the_documented_malloc_settings():

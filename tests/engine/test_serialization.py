@@ -60,8 +60,8 @@ def test_a_value_comes_back_with_its_types_and_layout(value):
 def test_bags_come_back_with_sparse_rows_and_only_their_own_texts():
     ids = np.array(["ann", "bob"], object)
     bags = Bags(sparse.csr_array(MATRIX.T), np.array([0, 1, 3]), {"ids": ids}, TEXTS).between(1, 2)
-    assert "Más".encode() not in (content := dumps(bags))
-    found = loads(content)
+    assert "Más".encode() not in dumps(bags)
+    found = loads(dumps(bags))
     assert (found.texts.to_pylist(), found.columns["ids"].tolist()) == (["", "tea"], ["bob"])
     assert found.instances.toarray().tolist() == [[1, 4], [2, 5]]
     assert (found.instances.dtype, found.instances.indices.dtype) == (np.float32, np.int32)
@@ -69,7 +69,8 @@ def test_bags_come_back_with_sparse_rows_and_only_their_own_texts():
 
 def test_arrays_can_be_written_to_and_one_that_recurs_is_stored_once():
     weights = np.zeros(1000)
-    assert len(content := dumps([weights, weights, weights[::2]])) < 1.6 * weights.nbytes
+    content = dumps([weights, weights, weights[::2]])
+    assert len(content) < 1.6 * weights.nbytes
     first, second, strided = loads(content)
     first += 1
     assert (second.sum(), strided.sum()) == (1000, 0)

@@ -1,0 +1,44 @@
+"""Who may enter a run's folders, which hold the data: their owner, and on request a group."""
+
+import os
+import stat
+import tempfile
+from contextlib import suppress
+from pathlib import Path
+
+from tami_dask.errors import InputError
+from tami_dask.store.places import Place
+
+PRIVATE, FOR_GROUP = 0o700, 0o770
+SHARING_HINT = (
+    "For workers that run as another user, make it beforehand with their group and chmod 2770, "
+    "and give everyone umask 002."
+)
+_SHARED_BITS = stat.S_ISGID | stat.S_IWGRP
+
+
+def mode_in(work_dir: Place | None) -> int:
+    """The widest mode for a run's folder in the work dir that the user has chosen, if any.
+
+    A folder that its group may write in, and that hands its group down, is meant to be shared.
+    """
+    if not (isinstance(work_dir, Path) and work_dir.is_dir()):
+        return PRIVATE
+    return FOR_GROUP if work_dir.stat().st_mode & _SHARED_BITS == _SHARED_BITS else PRIVATE
+
+
+def restrict(folder: Place, mode: int) -> None:
+    """Take from a folder, which may be left from earlier, any permission that ``mode`` lacks."""
+    if not isinstance(folder, Path):
+        return
+    found = folder.lstat()
+    if mode == PRIVATE:
+        # Not our user id: NFS and CIFS may give our files another.
+        with tempfile.TemporaryFile(dir=folder) as ours:
+            if found.st_uid != os.fstat(ours.fileno()).st_uid:
+                raise InputError(
+                    f"{folder} belongs to another user, who could read the data in it. Remove it, "
+                    "or give another --work-dir."
+                )
+    with suppress(PermissionError):  # FAT has no modes, and a group's folder may be another's.
+        folder.chmod(stat.S_IMODE(found.st_mode) & (0o7000 | mode))

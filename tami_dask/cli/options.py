@@ -126,7 +126,7 @@ class Reading:
     ] = None
     encoder: Annotated[
         str | None,
-        _text(metavar="NAME", help="Embed with a sentence-transformers model: hub name or folder."),
+        _text(metavar="NAME", help="A sentence-transformers NAME, NAME@REVISION or folder."),
     ] = None
 
     def data(

@@ -11,6 +11,7 @@ import pyarrow as pa
 
 from tami_dask.bags import Array
 from tami_dask.errors import InputError, inform, notify
+from tami_dask.schema import TextSettings
 from tami_dask.text.model_files import ModelFiles, find_model
 from tami_dask.text.model_settings import read_settings
 from tami_dask.text.model_tokens import Tokeniser
@@ -27,10 +28,13 @@ _loaded: dict[str, "_Encoder"] = {}  # By fingerprint, oldest first.
 _loading = threading.Lock()
 
 
-def describe_encoder(name: str) -> tuple[str, str, int]:
-    """The name to remember, the fingerprint, and the width. It loads the model, to fail early."""
+def describe_encoder(name: str, known: TextSettings | None = None) -> TextSettings:
+    """The settings by which it is found again. It loads the model, to fail early.
+
+    ``known`` are those of the model or store that the texts are for, if any.
+    """
     _check_installed()
-    files, fingerprint = find_model(name)
+    files, fingerprint = find_model(name, known)
     with _loading:
         encoder = _loaded.get(fingerprint) or _load(files, fingerprint)
     settings = encoder.settings
@@ -41,15 +45,15 @@ def describe_encoder(name: str) -> tuple[str, str, int]:
         )
     if settings.prompt:
         inform(f"The encoder puts its default prompt {settings.prompt!r} before each text.")
-    return files.name, fingerprint, encoder.width
+    return TextSettings(encoder.width, None, None, files.name, fingerprint, commit=files.commit)
 
 
-def encode(texts: pa.Array, name: str, fingerprint: str, dtype: str) -> Array:
-    """A row for each text. ``name`` and ``fingerprint`` are those from ``describe_encoder``."""
-    encoder = _encoder_with(name, fingerprint)
+def encode(texts: pa.Array, settings: TextSettings, dtype: str) -> Array:
+    """A row for each text. ``settings`` are those from ``describe_encoder``."""
+    encoder = _encoder_of(settings)
     vectors = np.zeros((len(texts), encoder.width), dtype)
     any_truncated = False
-    with _blaming_model(name):
+    with _blaming_model(str(settings.encoder)):
         for start in range(0, len(texts), _TEXTS_AT_ONCE):
             part = slice(start, start + _TEXTS_AT_ONCE)
             any_truncated |= encoder.fill(texts[part], vectors[part])
@@ -99,17 +103,23 @@ class _Encoder:
         return vectors[:, : settings.kept_width]
 
 
-def _encoder_with(name: str, fingerprint: str) -> _Encoder:
+def _encoder_of(settings: TextSettings) -> _Encoder:
+    name, fingerprint = settings.encoder, settings.fingerprint
+    assert name
+    assert fingerprint
     with _loading:
         if fingerprint in _loaded:
             return _loaded[fingerprint]
         _check_installed()
-        files, found = find_model(name, fingerprint)
+        files, found = find_model(name, settings)
         if found != fingerprint:
+            remedy = "Restore the files it had"
+            if files.commit is not None:
+                remedy = f"Name the commit it had, as in --encoder {name}@COMMIT"
             raise InputError(
                 f"The encoder {name!r} has changed: its fingerprint is {found}, not {fingerprint}, "
-                "so its vectors would not match the earlier ones. Restore the files it had, or "
-                "ingest and fit again."
+                f"so its vectors would not match the earlier ones. {remedy}, or ingest and fit "
+                "again."
             )
         return _load(files, fingerprint)
 

@@ -11,10 +11,10 @@ _SCRIPT_SAMPLE_BYTES = 2**16
 
 def with_features(bags: Bags, settings: TextSettings, dtype: str) -> Bags:
     rows: Matrix
-    if settings.encoder and settings.fingerprint:
+    if settings.encoder:
         from tami_dask.text.encoder import encode
 
-        rows = encode(bags.texts, settings.encoder, settings.fingerprint, dtype)
+        rows = encode(bags.texts, settings, dtype)
     else:
         from tami_dask.text.hashing import hash_counts
 

@@ -8,6 +8,7 @@ from typing import Any
 import xxhash
 
 from tami_dask.errors import InputError, listed
+from tami_dask.schema import TextSettings
 from tami_dask.text.transformer.bert import ARCHITECTURES, is_bert
 
 # Only these and one file of weights are ever fetched or read: no code, and no pickles.
@@ -27,6 +28,8 @@ _SETTINGS = [
 class ModelFiles:
     name: str
     folder: Path
+    commit: str | None = None
+    """Of files from the Hub."""
 
     def read(self, pattern: str) -> Any:
         """The JSON in the first file that matches, or an empty dict."""
@@ -58,58 +61,67 @@ class ModelFiles:
         return digest.hexdigest()
 
 
-def find_model(name: str, fingerprint: str | None = None) -> tuple[ModelFiles, str]:
-    """The files and their fingerprint. A cached revision with ``fingerprint`` needs no network."""
+def find_model(name: str, known: TextSettings | None = None) -> tuple[ModelFiles, str]:
+    """The files and fingerprint of a folder, or of ``NAME`` or ``NAME@REVISION`` on the Hub.
+
+    If ``name`` is the encoder of ``known`` and gives no revision, it means the commit recorded
+    there. Cached files with that fingerprint then need no network.
+    """
     try:
-        files = _in_folder(name)
-        if files is None:
-            # As in sentence-transformers, a bare name is one of that project's own models.
-            name = name if "/" in name else f"sentence-transformers/{name}"
-            for cached in _cached_revisions(name) if fingerprint else []:
-                if cached.fingerprint() == fingerprint:
-                    return cached, fingerprint
-            files = _download(name)
+        path = Path(name).expanduser()
+        if name and path.is_dir():
+            files = ModelFiles(str(path.resolve()), path.resolve())
+        else:
+            name, revision = _on_the_hub(name)
+            if known is not None and known.encoder == name and revision is None:
+                for cached in _cached_revisions(name):
+                    if (fingerprint := cached.fingerprint()) == known.fingerprint:
+                        return cached, fingerprint
+                revision = known.commit
+            files = _download(name, revision)
         _check_complete(files)
         return files, files.fingerprint()
     except (OSError, RuntimeError) as error:  # The latter is for the home of an unknown ~user.
         raise InputError(f"Cannot read the encoder {name!r}: {error}.") from error
 
 
-def _in_folder(name: str) -> ModelFiles | None:
-    path = Path(name).expanduser()
-    if name and path.is_dir():
-        return ModelFiles(str(path.resolve()), path.resolve())
-    if path.exists() or path.is_absolute() or name.startswith(".") or name.count("/") > 1:
+def _on_the_hub(given: str) -> tuple[str, str | None]:
+    """The full name, and the revision if one is given."""
+    name, at, revision = given.partition("@")
+    is_path = name.startswith((".", "/", "~")) or name.count("/") > 1 or Path(given).exists()
+    if is_path or not name or (at and not revision):
         raise InputError(
-            f"The encoder {name!r} is not a folder. Give a model's folder that every worker can "
-            "see, or its name on the Hugging Face Hub."
+            f"The encoder {given!r} is not a folder. Give a model's folder that every worker can "
+            "see, or its NAME or NAME@REVISION on the Hugging Face Hub."
         )
-    return None
+    # As in sentence-transformers, a bare name is one of that project's own models.
+    return name if "/" in name else f"sentence-transformers/{name}", revision or None
 
 
 def _cached_revisions(name: str) -> list[ModelFiles]:
     from huggingface_hub.constants import HF_HUB_CACHE
 
     snapshots = Path(HF_HUB_CACHE).expanduser() / f"models--{name.replace('/', '--')}" / "snapshots"
-    return [ModelFiles(name, folder) for folder in sorted(snapshots.glob("*"))]
+    return [ModelFiles(name, folder, folder.name) for folder in sorted(snapshots.glob("*"))]
 
 
-def _download(name: str) -> ModelFiles:
+def _download(name: str, revision: str | None) -> ModelFiles:
     from huggingface_hub import snapshot_download
     from huggingface_hub.utils.tqdm import disable_progress_bars
 
     try:
         with disable_progress_bars():
-            folder = Path(snapshot_download(name, allow_patterns=_SETTINGS))
-            files = ModelFiles(name, folder)
+            folder = Path(snapshot_download(name, revision=revision, allow_patterns=_SETTINGS))
+            files = ModelFiles(name, folder, folder.name)
             for weights in files.usable_weights():
                 snapshot_download(name, revision=folder.name, allow_patterns=[*_SETTINGS, weights])
                 if (folder / weights).is_file():
                     break
     except Exception as error:  # The errors of the hub and of its HTTP client share no base.
         cause = str(error).strip().partition("\n")[0].rstrip(".")
+        wanted = f"{name}@{revision}" if revision else name
         raise InputError(
-            f"The encoder {name!r} is not a folder, and fetching it from the Hugging Face Hub "
+            f"The encoder {wanted!r} is not a folder, and fetching it from the Hugging Face Hub "
             f"failed: {cause}. Check the name and the connection, or set HF_TOKEN if it is private."
         ) from error
     return files

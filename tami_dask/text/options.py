@@ -51,8 +51,7 @@ class TextOptions:
         if self.encoder is not None:
             from tami_dask.text.encoder import describe_encoder
 
-            name, fingerprint, width = describe_encoder(str(self.encoder))
-            settings = TextSettings(width, None, None, name, fingerprint, settings.split)
+            settings = replace(describe_encoder(str(self.encoder), inherited), split=settings.split)
         if self.split is not None:
             changes["split"] = None if self.split == "none" else self.split
         if self.keep_text is not None:

@@ -3,6 +3,7 @@
 import shutil
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -33,9 +34,9 @@ def arrow(strings):
 
 def embed(strings, model):
     with held_messages():
-        name, fingerprint, width = describe_encoder(model)
-        vectors = encode(arrow(strings), name, fingerprint, "float32")
-    assert (vectors.shape, vectors.dtype) == ((len(strings), width), np.float32)
+        settings = describe_encoder(model)
+        vectors = encode(arrow(strings), settings, "float32")
+    assert (vectors.shape, vectors.dtype) == ((len(strings), settings.width), np.float32)
     return vectors
 
 
@@ -47,15 +48,16 @@ def test_the_real_minilm_from_safetensors_and_from_onnx(from_hub):
         [0.003652, 0.102234, 0.063593, 0.003917],
         [0.045319, -0.070805, -0.016348, 0.063134],
     ]
-    name, fingerprint, width = from_hub("all-MiniLM-L6-v2")
-    assert (name, width) == ("sentence-transformers/all-MiniLM-L6-v2", 384)
+    settings = from_hub("all-MiniLM-L6-v2")
+    assert (settings.encoder, settings.width) == ("sentence-transformers/all-MiniLM-L6-v2", 384)
+    assert from_hub(f"all-MiniLM-L6-v2@{settings.commit}") == settings
     with pytest.warns(Notice, match="256 tokens, and were truncated"):
-        vectors = encode(arrow([*texts, "word salad " * 9000]), name, fingerprint, "float64")
+        vectors = encode(arrow([*texts, "word salad " * 9000]), settings, "float64")
     np.testing.assert_allclose(vectors[:, :4], expected, atol=1e-5)
 
     with held_messages():
-        name, fingerprint, _ = from_hub("Xenova/all-MiniLM-L6-v2")
-    exported = encode(arrow(texts), name, fingerprint, "float64")
+        settings = from_hub("Xenova/all-MiniLM-L6-v2")
+    exported = encode(arrow(texts), settings, "float64")
     exported /= np.linalg.norm(exported, axis=1, keepdims=True)
     np.testing.assert_allclose(exported, vectors[:3], atol=1e-5)
 
@@ -174,41 +176,39 @@ def test_words_after_a_long_blank_are_not_lost(tmp_path):
 
 def test_assumptions_and_truncation_are_told(tmp_path):
     with pytest.warns(Notice, match="Assuming the mean of up to 130 tokens"):
-        name, fingerprint, _ = describe_encoder(
-            write_model(tmp_path, "bert", {"modules.json": None})
-        )
-    encode(arrow(["a " * 128]), name, fingerprint, "float32")
+        settings = describe_encoder(write_model(tmp_path, "bert", {"modules.json": None}))
+    encode(arrow(["a " * 128]), settings, "float32")
     with pytest.warns(Notice, match="truncated"):
-        encode(arrow(["a " * 129]), name, fingerprint, "float32")
+        encode(arrow(["a " * 129]), settings, "float32")
 
 
 def test_the_fingerprint_follows_the_content(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    name, fingerprint, _ = describe_encoder(write_model(Path("model")))
-    assert name == str(tmp_path.resolve() / "model")
+    settings = describe_encoder(write_model(Path("model")))
+    assert settings.encoder == str(tmp_path.resolve() / "model")
     shutil.copytree("model", "copy")
     Path("copy/README.md").write_text("It decides nothing.")
-    assert describe_encoder("copy")[1] == fingerprint
+    assert describe_encoder("copy").fingerprint == settings.fingerprint
 
     write_safetensors(Path("copy"), {key: -array for key, array in random_weights("bert").items()})
     write_model(Path("model"), changes={POOLING: {"pooling_mode": "cls"}})
     encoder._loaded.clear()
     for changed in "copy", "model":
         with pytest.raises(InputError, match="has changed"):
-            encode(arrow(["a"]), changed, fingerprint, "float32")
+            encode(arrow(["a"]), replace(settings, encoder=changed), "float32")
 
 
 def test_threads_load_a_cached_revision_once_and_offline(tmp_path, monkeypatch):
     snapshots = tmp_path / "models--someone--tiny" / "snapshots"
     write_model(snapshots / "newer", "mpnet")
-    _, fingerprint, _ = describe_encoder(write_model(snapshots / "older"))
+    settings = describe_encoder(write_model(snapshots / "older"))
     encoder._loaded.clear()
     loads, load = [], encoder._load
     monkeypatch.setattr(encoder, "_load", lambda *found: loads.append(found) or load(*found))
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path))
     monkeypatch.setattr("huggingface_hub.snapshot_download", None)
     with ThreadPoolExecutor(4) as threads:
-        arguments = arrow(["a b"] * 50), "someone/tiny", fingerprint, "float32"
+        arguments = arrow(["a b"] * 50), replace(settings, encoder="someone/tiny"), "float32"
         results = [threads.submit(encode, *arguments) for _ in range(8)]
     assert len({result.result().tobytes() for result in results}) == len(loads) == 1
 
@@ -218,7 +218,7 @@ def test_a_model_that_is_nowhere(tmp_path, monkeypatch):
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
     with pytest.raises(InputError, match="is not a folder, and fetching it"):
         describe_encoder("someone/absent")
-    for name in str(tmp_path / "absent"), "./absent", "":
+    for name in str(tmp_path / "absent"), "./absent", "", "someone/absent@", f"{tmp_path}@main":
         with pytest.raises(InputError, match=r"is not a folder\. Give"):
             describe_encoder(name)
 

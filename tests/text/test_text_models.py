@@ -165,7 +165,7 @@ def test_bad_text_and_options_are_named(bags, options, message):
 
 @pytest.mark.usefixtures("encoder_extra")
 def test_the_model_remembers_its_encoder(tmp_path, cli, from_hub):
-    minilm, _, _ = from_hub("sentence-transformers/all-MiniLM-L6-v2")
+    minilm = from_hub("sentence-transformers/all-MiniLM-L6-v2").encoder
     pets = [["The cat sleeps.", "A kitten purrs."], ["My dog barks."], ["Feed the hamster."]]
     money = [["Shares fell.", "The bank raised rates."], ["Pay the invoice."], ["Taxes are due."]]
     path = posts(tmp_path / "p.jsonl", pets + money, np.repeat(["pets", "money"], 3))

@@ -1,0 +1,166 @@
+"""An encoder on a Hub whose main branch moves. The Hub is a small server on loopback."""
+
+import hashlib
+import json
+import shutil
+import threading
+from dataclasses import replace
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+from urllib.parse import unquote, urlsplit
+
+import pytest
+
+from tami_dask import load_model, open_store
+from tami_dask.store.bag_store import BagStore
+from tami_dask.store.manifests import read_manifest, write_manifest
+from tami_dask.text import encoder
+from tests.helpers import contents, write_json_lines
+from tests.text.tiny_models import write_model
+
+pytestmark = pytest.mark.usefixtures("encoder_extra")
+
+NAME, FIRST, SECOND = "someone/tiny", "a" * 40, "b" * 40
+TEXTS = [["a b", "a"], ["b a a"], ["x y"], ["y", "z x"]]
+
+
+class Hub(ThreadingHTTPServer):
+    def __init__(self, folder):
+        super().__init__(("127.0.0.1", 0), Requests)
+        self.cache, self.refs = folder / "cache", {"main": FIRST, "refs/pr/1": SECOND}
+        self.commits = {
+            commit: contents(Path(write_model(folder / kind, kind)))
+            for commit, kind in [(FIRST, "bert"), (SECOND, "mpnet")]
+        }
+
+    def move_main(self):
+        """And leave this machine like one that has never seen the model."""
+        self.refs["main"] = SECOND
+        shutil.rmtree(self.cache)
+        encoder._loaded.clear()
+
+
+class Requests(BaseHTTPRequestHandler):
+    def do_HEAD(self):
+        path = unquote(urlsplit(self.path).path).removeprefix("/api/models")
+        action, _, revision = path.removeprefix(f"/{NAME}").strip("/").partition("/")
+        revision, _, name = revision.partition("/") if action == "resolve" else (revision, "", "")
+        commit = self.server.refs.get(revision or "main", revision)
+        if (files := self.server.commits.get(commit)) is None:
+            return self.answer(b"", 404, {"X-Error-Code": "RevisionNotFound"})
+        if action == "resolve":
+            content = files[Path(name)]
+            return self.answer(content, 200, {"X-Repo-Commit": commit, "ETag": oid(content)})
+        tree = [
+            {"type": "file", "path": str(file), "size": len(content), "oid": oid(content)}
+            for file, content in files.items()
+        ]
+        found = tree if action == "tree" else {"id": NAME, "sha": commit}
+        return self.answer(json.dumps(found).encode(), 200, {})
+
+    def do_GET(self):
+        self.wfile.write(self.do_HEAD())
+
+    def answer(self, content, status, headers):
+        self.send_response(status)
+        for name, value in {**headers, "Content-Length": len(content)}.items():
+            self.send_header(name, value)
+        self.end_headers()
+        return content
+
+    def log_message(self, *_):
+        pass
+
+
+def oid(content):
+    return hashlib.sha1(content).hexdigest()
+
+
+@pytest.fixture
+def hub(tmp_path, monkeypatch):
+    from huggingface_hub import constants
+
+    with Hub(tmp_path) as server:
+        endpoint = f"http://127.0.0.1:{server.server_port}"
+        template = constants.HUGGINGFACE_CO_URL_TEMPLATE.replace(constants.ENDPOINT, endpoint)
+        monkeypatch.setattr(constants, "HUGGINGFACE_CO_URL_TEMPLATE", template)
+        monkeypatch.setattr(constants, "ENDPOINT", endpoint)
+        monkeypatch.setattr(constants, "HF_HUB_CACHE", str(server.cache))
+        monkeypatch.setattr(constants, "HF_HUB_OFFLINE", False)
+        monkeypatch.setattr(constants, "HF_HUB_DISABLE_IMPLICIT_TOKEN", True)
+        monkeypatch.setattr(constants, "HF_HUB_DISABLE_TELEMETRY", True)
+        monkeypatch.setenv("no_proxy", "127.0.0.1")
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        yield server
+        server.shutdown()
+
+
+def posts(path):
+    rows = [
+        {"id": f"{path.stem}{index}", "label": index // 2, "texts": texts}
+        for index, texts in enumerate(TEXTS)
+    ]
+    return write_json_lines(path, rows)
+
+
+def test_a_model_keeps_its_encoder_when_main_moves(cli, hub, tmp_path):
+    data, model = posts(tmp_path / "posts.jsonl"), tmp_path / "model"
+    cli("fit", data, "--out", model, "--encoder", NAME)
+    assert json.loads(cli("info", model, "--json").out)["text"]["commit"] == FIRST
+    predictions, scores = (
+        cli("predict", model, data).out,
+        load_model(model).decision_function(TEXTS),
+    )
+    for options in [], ["--encoder", NAME], ["--encoder", f"{NAME}@{FIRST}"]:
+        hub.move_main()
+        assert cli("predict", model, data, *options).out == predictions
+    hub.move_main()
+    assert load_model(model).decision_function(TEXTS).tolist() == scores.tolist()
+    said = cli("predict", model, data, "--encoder", f"{NAME}@main", expect=2).err
+    assert f"The model was made with --encoder {NAME}@{FIRST}" in said
+
+
+def test_appending_uses_the_stores_commit(cli, hub, tmp_path):
+    options = "--out", tmp_path / "store", "--encoder", NAME, "--append"
+    cli("ingest", posts(tmp_path / "old.jsonl"), *options)
+    hub.move_main()
+    cli("ingest", posts(tmp_path / "new.jsonl"), *options)
+    vectors = [bag.tolist() for bag in open_store(tmp_path / "store")]
+    assert vectors[4:] == vectors[:4]
+
+
+def test_a_new_commit_with_the_same_files_gives_the_same_result(cli, hub, tmp_path):
+    command = "ingest", posts(tmp_path / "p.jsonl"), "--out", tmp_path / "store", "--encoder", NAME
+    cli(*command)
+    before, hub.commits[SECOND] = contents(tmp_path / "store"), hub.commits[FIRST]
+    hub.move_main()
+    cli(*command)
+    assert contents(tmp_path / "store") == before
+
+
+@pytest.mark.usefixtures("hub")
+def test_a_revision_is_recorded_as_its_commit(cli, tmp_path):
+    command = "ingest", posts(tmp_path / "posts.jsonl"), "--out", tmp_path / "store", "--encoder"
+    assert f"'{NAME}@v9' is not a folder, and" in cli(*command, f"{NAME}@v9", expect=2).err
+    cli(*command, f"{NAME}@refs/pr/1")
+    text = open_store(tmp_path / "store").schema.text
+    assert (text.encoder, text.commit) == (NAME, SECOND)
+
+
+def test_a_store_without_a_commit_works_until_main_moves_and_then_with_one(cli, hub, tmp_path):
+    store = tmp_path / "store"
+    cli("ingest", posts(tmp_path / "a.jsonl"), "--out", store, "--encoder", NAME)
+    manifest, schema = read_manifest(store, "store"), BagStore.open(store).schema
+    del manifest["digest"]
+    manifest["schema"] = replace(schema, text=replace(schema.text, commit=None)).to_json()
+    assert "commit" not in manifest["schema"]["text"]
+    write_manifest(store, "store", manifest | {"format_version": 4})
+    hub.move_main()
+    command = "ingest", posts(tmp_path / "b.jsonl"), "--out", store, "--append"
+    assert f"--encoder {NAME}@COMMIT" in cli(*command, expect=2).err
+    cli(*command, "--encoder", f"{NAME}@{FIRST}")
+    hub.move_main()
+    hub.refs["main"] = FIRST
+    cli("ingest", posts(tmp_path / "c.jsonl"), "--out", store, "--append")
+    vectors = [bag.tolist() for bag in open_store(store)]
+    assert vectors == 3 * vectors[:4]

@@ -19,6 +19,8 @@ RETRY_SECONDS = 90.0
 """For errors that may pass: lost connections, time-outs, throttling and the server's own."""
 SILENCE_SECONDS = 30.0
 """How long a server may send nothing before a request is made again."""
+LATEST_SECONDS = RETRY_SECONDS + SILENCE_SECONDS
+"""How long after it was begun a request that is retried may take effect."""
 
 _LARGEST_QUICK_WRITE = 64 * 2**10
 _PREFIXES = {"s3": "AWS_", "gs": "GOOGLE_", "az": "AZURE_"}

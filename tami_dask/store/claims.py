@@ -51,8 +51,9 @@ class _Rival:
 
 
 class Claim:
-    def __init__(self, folder: Place, subject: object) -> None:
+    def __init__(self, folder: Place, subject: object, grace_seconds: float) -> None:
         self.folder, self._subject = folder, subject
+        self._expiry_seconds = EXPIRY_SECONDS + grace_seconds
         self._place = folder / _CLAIMS / secrets.token_hex(8)
         self.is_lost = False
         self._renewed = 0.0  # By the wall clock, the only one that runs while a laptop sleeps.
@@ -74,7 +75,7 @@ class Claim:
     def loss(self) -> JobError:
         return JobError(
             f"This run has lost its claim to {self._subject}. Another took over after it had been "
-            f"silent for {EXPIRY_SECONDS:g} s, or {self.folder} was deleted."
+            f"silent for {self._expiry_seconds:g} s, or {self.folder} was deleted."
         )
 
     def clear(self) -> None:
@@ -136,7 +137,7 @@ class Claim:
                         raise self._taken_by(process)
                 except FileNotFoundError:
                     break
-                if (waited := time.monotonic() - start) > EXPIRY_SECONDS:
+                if (waited := time.monotonic() - start) > self._expiry_seconds:
                     break
                 if waited > 3 * RENEWAL_SECONDS and not has_told:
                     inform(f"Waiting to see whether another run on {self._subject} is alive.")
@@ -155,9 +156,13 @@ class Claim:
 
 
 @contextmanager
-def claimed(folder: Place, subject: object) -> Iterator[Claim]:
-    """Hold ``folder``, which is created, and removed again if it ends up empty."""
-    claim, new_folders, done = Claim(folder, subject), missing_folders(folder), threading.Event()
+def claimed(folder: Place, subject: object, grace_seconds: float = 0) -> Iterator[Claim]:
+    """Hold ``folder``, which is created, and removed again if it ends up empty.
+
+    A silent holder is waited for ``grace_seconds`` longer than usual.
+    """
+    claim = Claim(folder, subject, grace_seconds)
+    new_folders, done = missing_folders(folder), threading.Event()
 
     def keep_renewing() -> None:
         while not done.wait(RENEWAL_SECONDS):

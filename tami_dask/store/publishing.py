@@ -8,6 +8,7 @@ from pathlib import Path
 from types import MappingProxyType
 
 from tami_dask.errors import DamagedDataError, InputError, JobError, OccupiedError, StorageError
+from tami_dask.store.buckets import LATEST_SECONDS
 from tami_dask.store.claims import Claim, claimed
 from tami_dask.store.groups import METADATA_FILE
 from tami_dask.store.manifests import (
@@ -134,7 +135,9 @@ def check_parent(path: Place) -> None:
 @contextmanager
 def drafting(path: Place) -> Iterator[tuple[Place, Claim]]:
     """The sole right to write ``path``, and an unused name near it. Nothing is left there."""
-    with claimed(drafts_folder(path), path) as claim:
+    # A writer that is cut off from the bucket still retries, and must not land in our result.
+    grace_seconds = LATEST_SECONDS if isinstance(path, Url) else 0
+    with claimed(drafts_folder(path), path, grace_seconds) as claim:
         claim.clear()
         # What it replaces may be private, and a draft does not have that one's permissions.
         private = claim.folder / secrets.token_hex(4)

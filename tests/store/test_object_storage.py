@@ -10,6 +10,7 @@ import threading
 import time
 import traceback
 from contextlib import contextmanager, suppress
+from types import SimpleNamespace
 
 import numpy as np
 import pyarrow.csv
@@ -173,10 +174,20 @@ def test_a_writer_that_wakes_up_spoils_nothing(request, monkeypatch, where, appe
 
     monkeypatch.setattr(claims, "RENEWAL_SECONDS", 1e3)
     monkeypatch.setattr(claims, "EXPIRY_SECONDS", 0)
+    monkeypatch.setattr(publishing, "LATEST_SECONDS", 0)
     monkeypatch.setattr(places, "copy_file", copy_and_sleep)
     with pytest.raises(JobError, match="lost its claim"):
         ingest(BAGS[10:], store, append=append)
     assert_same_bags(open_store(store), BAGS[0 if append else 2 : 4])
+
+
+def test_a_silent_writer_is_waited_for_until_its_retries_have_ended(s3, monkeypatch):
+    clock = itertools.count(step=10)
+    fake = SimpleNamespace(monotonic=lambda: next(clock), sleep=lambda _: None, time=time.time)
+    monkeypatch.setattr(claims, "time", fake)
+    (s3 / ".out.unfinished/claims/elsewhere").write_bytes(b"{}")
+    with publishing.drafting(s3 / "out"):
+        assert next(clock) > claims.EXPIRY_SECONDS + buckets.RETRY_SECONDS + buckets.SILENCE_SECONDS
 
 
 @pytest.mark.parametrize(

@@ -21,6 +21,7 @@ from tami_dask.engine.executors import (
     Result,
     Shuffle,
 )
+from tami_dask.engine.software import for_same_code
 from tami_dask.engine.waiting import POLL_SECONDS, Watch, talking_to
 from tami_dask.errors import JobError, inform, notify
 from tami_dask.store.places import Place
@@ -64,7 +65,7 @@ class DaskExecutor:
 
     def map(self, task: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
         self.prepare()
-        shared_task: bytes | Future[bytes] = pickle.dumps(task)
+        shared_task: bytes | Future[bytes] = pickle.dumps(for_same_code(task))
         pending: deque[_Bundle] = deque()
         # Pickled, so that Dask does not search the items for keys.
         pickled, bundle_size = map(pickle.dumps, items), 1

@@ -11,12 +11,13 @@ from dask.delayed import delayed
 from distributed import Client, Future
 
 from tami_dask.engine.executors import Shuffle, run_task
+from tami_dask.engine.software import for_same_code
 
 
 def submit_shuffle(client: Client, shuffle: Shuffle) -> list[Future[Any]]:
     # Pickled, so that Dask searches nothing for keys.
-    items = [pickle.dumps((shuffle.divide, item)) for item in shuffle.items]
-    finish, attempt = pickle.dumps(shuffle.finish), secrets.token_hex(8)
+    items = [pickle.dumps((for_same_code(shuffle.divide), item)) for item in shuffle.items]
+    finish, attempt = pickle.dumps(for_same_code(shuffle.finish)), secrets.token_hex(8)
     # Parcels are bytes, which Dask would otherwise take for text.
     with dask.config.set({"dataframe.convert-string": False}):
         parcels = dd.from_map(

@@ -11,7 +11,7 @@ from typing import Any
 
 from distributed import Client
 
-from tami_dask.engine.software import ARITHMETIC, DISTRIBUTION, versions
+from tami_dask.engine.software import ARITHMETIC, DISTRIBUTION, require_code, versions
 from tami_dask.errors import InputError, JobError, StorageError, notify
 from tami_dask.store.places import Place, missing_folders, remove, remove_if_empty, write_whole
 
@@ -30,11 +30,7 @@ def check_software(client: Client) -> None:
                 f"This is Python {ours['python']}, but {host} has {theirs['python']}. Tasks cannot "
                 "pass between them: install the same version."
             )
-        if theirs["code"] != ours["code"]:
-            raise JobError(
-                f"{host} has {DISTRIBUTION} from another commit, or was started before it changed. "
-                "Install the same one everywhere, and restart the cluster."
-            )
+        require_code(ours["code"], theirs["code"], host)
     del found[_SCHEDULER]
     for name in ARITHMETIC:
         if others := {theirs[name] for theirs in found.values()} - {ours[name]}:

@@ -11,7 +11,8 @@ from tami_dask.bags import BLOCK_BYTES, Bags
 from tami_dask.engine.permissions import PRIVATE
 from tami_dask.engine.shards import MemoryShard, Shard
 from tami_dask.errors import StorageError
-from tami_dask.store.places import Place, missing_folders, remove, remove_if_empty
+from tami_dask.store.blobs import require_work_folder
+from tami_dask.store.places import Place, make_folder, missing_folders, remove, remove_if_empty
 from tami_dask.store.publishing import check_parent
 from tami_dask.store.shards import StoredShard
 from tami_dask.store.urls import Url
@@ -25,19 +26,20 @@ class Scratch:
 
     folder: Place | None = None
 
+    def __post_init__(self) -> None:
+        if self.folder is not None:
+            make_folder(self.folder)
+
     def save(self, bags: Bags) -> Shard:
         if self.folder is None:
             return MemoryShard(bags)
+        require_work_folder(self.folder)
         # A new name for every attempt: Dask may run a task twice, even at the same time.
         return StoredShard.write(self.folder / secrets.token_hex(8), bags)
 
     def spill_folder(self) -> Path | None:
         """On this machine's disk, for what no other process needs."""
-        if isinstance(self.folder, Url):
-            return Path(tempfile.gettempdir())
-        if self.folder is not None:
-            self.folder.mkdir(parents=True, exist_ok=True)
-        return self.folder
+        return Path(tempfile.gettempdir()) if isinstance(self.folder, Url) else self.folder
 
     def discard(self, shard: Shard) -> None:
         """Free the disk that a saved block takes, once no task needs it."""

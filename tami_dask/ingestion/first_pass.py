@@ -23,7 +23,7 @@ from tami_dask.ingestion.runs import Places
 from tami_dask.ingestion.sources import Source
 from tami_dask.readers.batches import Piece
 from tami_dask.schema import Schema
-from tami_dask.store.places import Place, remove
+from tami_dask.store.places import Place, make_folder, remove
 from tami_dask.text.options import TextOptions
 
 _SMALLEST_BLOCK_BYTES = 2**20
@@ -119,6 +119,7 @@ def _unpacking_folder(source: Source, engine: Engine) -> Iterator[Place]:
             yield Path(name)
     else:
         remove(folder := engine.scratch.folder / "unpacked")  # What an earlier attempt left.
+        make_folder(folder)
         yield folder
         remove(folder)
 

@@ -114,6 +114,12 @@ def remove(place: Place) -> None:
     place.unlink(missing_ok=True)
 
 
+def make_folder(folder: Place) -> None:
+    """An object store needs none."""
+    if isinstance(folder, Path):
+        folder.mkdir(parents=True, exist_ok=True)
+
+
 def remove_if_empty(folders: Iterable[Place]) -> None:
     for folder in folders:
         if isinstance(folder, Path):

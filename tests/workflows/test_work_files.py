@@ -15,9 +15,11 @@ import dask
 import numpy as np
 import pytest
 
-from tami_dask import Auto, BagClassifier, SimpleMI, ingest
+from tami_dask import Auto, BagClassifier, InputError, SimpleMI, ingest
+from tami_dask.bags import Bags
 from tami_dask.engine import checkpoints, executors
-from tami_dask.engine.scratch import WORK_PREFIX, Scratch
+from tami_dask.engine.scratch import WORK_PREFIX, Scratch, work_folder
+from tami_dask.store.blobs import Blob
 from tami_dask.store.places import files_in
 from tests.helpers import contents, text_bags
 
@@ -26,7 +28,7 @@ INTERRUPTED = 130
 
 
 @pytest.fixture(autouse=True)
-def usual_umask():
+def open_umask():
     before = os.umask(0o002)
     yield
     os.umask(before)
@@ -177,6 +179,16 @@ def test_folders_that_were_left_open_are_closed(cli, posts, tmp_path, watch):
         folder.chmod(0o755)
     cli(*command, expect=INTERRUPTED)
     assert list(map(mode_of, folders)) == [0o700, 0o700]
+
+
+def test_a_task_that_outlives_its_run_does_not_make_the_folder_anew(tmp_path):
+    with work_folder(tmp_path) as folder:
+        scratch = Scratch(folder)
+    with pytest.raises(InputError, match="has been removed"):
+        scratch.save(Bags.of_rows(np.eye(2)))
+    with pytest.raises(InputError, match="has been removed"):
+        Blob.write_in(folder, b"text")
+    assert not folder.exists()
 
 
 def test_a_work_dir_that_is_set_up_for_a_group_is_shared_with_it(cli, posts, tmp_path, watch):

@@ -22,7 +22,7 @@ def timed(rig: Rig, job: SmallJob) -> float:
     start = time.perf_counter()
     said = rig.command("submit", job.file, *WORKERS).finish()
     seconds = time.perf_counter() - start
-    print(said[said.index("Time by stage") : said.index("total")].rstrip(), flush=True)
+    print(said[said.index("Time: ") :].splitlines()[0], flush=True)
     return seconds
 
 

@@ -7,11 +7,17 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+import pytest
 from scipy import sparse
 
 from tami_dask.store.places import files_in, parts_below
 
 ROOT = Path(__file__).parent.parent
+
+poor_model = pytest.mark.filterwarnings(
+    "ignore:The model (is no better than chance|names|never names)", "ignore:.*get the same vector"
+)
+"""For a test that fits a useless model on purpose."""
 
 
 def labelled_bags(n_bags=60, n_features=5, n_classes=2, seed=0):
@@ -22,6 +28,13 @@ def labelled_bags(n_bags=60, n_features=5, n_classes=2, seed=0):
     for bag, label in zip(bags, y, strict=True):
         bag[: (len(bag) + 1) // 2, label] += 5
     return [bag.astype(np.float32) for bag in bags], y
+
+
+def skewed_bags(n_bags=400, shares=(0.1, 0.9), seed=0, shift=1.0):
+    """Overlapping classes, shifted along an axis each. An SVM's own cut misses the rare ones."""
+    random = np.random.default_rng(seed)
+    y = np.repeat(np.arange(len(shares)), np.round(np.multiply(shares, n_bags)).astype(int))
+    return random.normal(size=(len(y), 2, 4)) + shift * np.eye(4)[y, None] / 2**0.5, y
 
 
 def as_sparse(bags):

@@ -1,34 +1,77 @@
+"""The bags of a group stay on one side of every split."""
+
+import json
+
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from sklearn import metrics
 
-from tami_dask.folds import Scores
-from tami_dask.models.base import decide
+from tami_dask import BagClassifier, InputError, Search, SimpleMI, Witness, ingest
+from tami_dask.engine.engine import Engine
+from tami_dask.folds import fold_numbers
+from tami_dask.ingestion.api import as_corpus
+from tami_dask.models.held_out import Validation
+from tami_dask.targets import TrainingSet
+from tests.helpers import poor_model
 
-
-@pytest.mark.filterwarnings("ignore:y_pred contains classes")
-@given(n_classes=st.integers(2, 4), n_bags=st.integers(4, 30), seed=st.integers(0, 999))
-def test_scores_are_scikit_learns(n_classes, n_bags, seed):
-    random = np.random.default_rng(seed)
-    y = np.r_[0, 1, random.integers(n_classes, size=n_bags)]
-    margins = random.integers(-2, 3, (len(y), 1 if n_classes == 2 else n_classes)).astype(float)
-    predicted = decide(margins)[0]
-    scores = Scores.of(y, predicted, margins, np.arange(len(y)))
-
-    confusion = metrics.confusion_matrix(y, predicted, labels=range(n_classes))
-    average = "binary" if n_classes == 2 else "macro"
-    columns = {1: 0} if n_classes == 2 else {c: c for c in set(y)}
-    area = np.mean([metrics.roc_auc_score(y == c, margins[:, i]) for c, i in columns.items()])
-    assert scores.confusion.tolist() == confusion.tolist()
-    assert scores.accuracy == pytest.approx(metrics.accuracy_score(y, predicted))
-    assert scores.balanced_accuracy == pytest.approx(metrics.balanced_accuracy_score(y, predicted))
-    assert scores.f1 == pytest.approx(metrics.f1_score(y, predicted, average=average))
-    assert scores.roc_auc == pytest.approx(area)
-    assert np.trapezoid(scores.roc, dx=0.01) == pytest.approx(area, abs=0.011)
+# Five slides a patient. The features tell the patient, whose label is noise.
+PATIENTS = np.repeat(np.arange(60), 5)
+Y = (PATIENTS % 5 == 0).astype(int)
+_random = np.random.default_rng(0)
+SLIDES = _random.normal(size=(60, 1, 100))[PATIENTS] + _random.normal(0, 0.1, (300, 2, 100))
 
 
-def test_bags_of_one_class_have_no_roc():
-    scores = Scores.of(np.array([1, 1]), np.array([1, 0]), np.array([[1.0], [-1.0]]), np.arange(2))
-    assert (scores.accuracy, scores.roc_auc, scores.roc) == (0.5, None, None)
+@given(st.lists(st.tuples(st.integers(0, 2), st.integers(0, 12)), max_size=60), st.integers(0, 9))
+def test_groups_stay_whole_and_every_model_knows_every_class(pairs, seed):
+    y, groups = np.array([(0, 20), (0, 21), (1, 22), (1, 23), (2, 24), *pairs]).T
+    for numbers in fold_numbers(y, groups, 3, 2, seed):
+        assert len(set(zip(groups, numbers, strict=True))) == len(set(groups))
+    training = TrainingSet.of(as_corpus(np.zeros((len(y), 1, 1))), y, Engine(), groups)
+    for others, held_out in Validation.of(training, seed).splits():
+        assert not set(groups[others]) & set(groups[held_out])
+        assert set(y[others]) == {0, 1, 2}
+
+
+def test_grouped_folds_are_stratified_and_new_in_each_repeat():
+    first, second = fold_numbers(Y, PATIENTS, 4, 2, 0)
+    assert np.bincount(first).tolist() == [75] * 4
+    assert np.bincount(first[Y == 1]).tolist() == [15] * 4
+    assert (first != second).any()
+
+
+@poor_model
+@pytest.mark.parametrize(
+    "model",
+    [
+        BagClassifier(SimpleMI(), probability=True),
+        Witness(probability=True),
+        Search(BagClassifier(SimpleMI(), probability=True), {"C": [1, 10]}),
+    ],
+    ids=["svm", "witness", "search"],
+)
+def test_held_out_figures_and_probabilities_are_those_of_new_patients(model):
+    assert model.fit(SLIDES, Y).held_out_["roc_auc"] > 0.95
+    model.fit(SLIDES, Y, groups=PATIENTS)
+    assert model.held_out_["roc_auc"] < 0.7
+    assert all(row["f1"] < 0.5 for row in model.search_ or [])
+    new = np.random.default_rng(1).normal(size=(100, 2, 100))
+    assert model.predict_proba(new)[:, 1].max() < 0.6
+
+
+def test_bags_without_a_group_stand_alone():
+    corpus = as_corpus(np.zeros((5, 1, 1)))
+    groups = TrainingSet.of(corpus, [0, 1, 0, 1, 0], Engine(), ["a", None, "a", "", "b"]).groups
+    assert (groups[0] == groups[2], len(set(groups))) == (True, 4)
+    with pytest.raises(InputError, match="a group for each of the 5 bags"):
+        TrainingSet.of(corpus, [0, 1, 0, 1, 0], Engine(), ["a"])
+
+
+def test_evaluate_keeps_a_patient_in_one_fold(cli, tmp_path):
+    ingest(SLIDES, tmp_path, labels=Y, groups=PATIENTS)
+    how = "evaluate", tmp_path, "--method", "simple-mi"
+    (result,) = json.loads(cli(*how, "--folds", 4, "--json").out)["results"]
+    assert (result["groups"], result["roc_auc"] < 0.7) == (60, True)
+    assert "keep each of its 60 groups whole" in cli(*how, "--folds", 2).out
+    assert "has 12 group(s), too few" in cli(*how, "--folds", 13, expect=2).err
+    assert "60 group(s), such as '0', have bags in both" in cli(*how, "--test", tmp_path).err

@@ -182,8 +182,13 @@ def fit(
     method: Annotated[str, typer.Option(metavar="NAME", help=f"{METHOD_NAMES}.")] = "tami",
     settings: Settings = None,
     seed: Seed = 0,
-    drop_text: Annotated[
-        bool, typer.Option("--drop-text", help="Keep all training text out of the model.")
+    keep_text: Annotated[
+        bool,
+        typer.Option(
+            "--keep-text/--drop-text",
+            help="Whether the model may name and quote a few training bags. Default: no.",
+            show_default=False,
+        ),
     ] = False,
     overwrite: Overwrite = False,
     reading: Reading,
@@ -195,7 +200,7 @@ def fit(
         from tami_dask.workflows.fit import Fit
 
         (model,) = build_models([method], parse_settings(settings or []), seed)
-        step = Fit(reading.data([data]), out, model, not drop_text, overwrite=overwrite)
+        step = Fit(reading.data([data]), out, model, keep_text, overwrite=overwrite)
         run_step(step, computing, display, out)
 
 

@@ -2,6 +2,7 @@
 
 import sys
 import time
+from collections import defaultdict
 from datetime import timedelta
 
 from rich import progress as bars
@@ -10,15 +11,15 @@ from rich.console import Console
 from tami_dask.engine.progress import Progress, Stage
 
 _LOG_INTERVAL_SECONDS = 10.0
+_STAGES_NAMED = 5
 
 
 class LogDisplay(Progress):
-    """A line when a stage ends, unless it is a short repeat, and some while it lasts."""
+    """A line now and then while a long stage lasts, and one when it ends."""
 
     def __init__(self) -> None:
         super().__init__()
         self._started = self._last_line = time.perf_counter()
-        self._reported: set[str] = set()
 
     def say(self, line: str) -> None:
         print(line, file=sys.stderr, flush=True)
@@ -29,9 +30,7 @@ class LogDisplay(Progress):
             self.say(f"{stage.name}: {_status(stage)}")
 
     def ended(self, stage: Stage, *, completed: bool) -> None:
-        is_news = stage.name not in self._reported or stage.seconds > _LOG_INTERVAL_SECONDS
-        if completed and stage.done and is_news:
-            self._reported.add(stage.name)
+        if completed and stage.done and stage.seconds > _LOG_INTERVAL_SECONDS:
             work = f"{stage.done:,} {stage.unit} in {stage.seconds:.2f} s"
             self.say(f"{stage.name}: {work} ({_rate(stage)})")
 
@@ -39,14 +38,17 @@ class LogDisplay(Progress):
         self.say(f"Wrote {out}" if wrote else f"{out} holds this result already.")
 
     def summarise(self) -> None:
-        times = {**self.seconds, "total": time.perf_counter() - self._started}
-        width = max(map(len, times))
-        rows = [f"  {name:<{width}} {seconds:8.2f} s" for name, seconds in times.items()]
-        self.say("\n".join(["Time by stage:", *rows]))
+        times: dict[str, float] = defaultdict(float)
+        for name, seconds in self.seconds.items():
+            times[name.partition(":")[0]] += seconds  # The parts of a stage, as one.
+        longest = sorted(times, key=times.__getitem__, reverse=True)[:_STAGES_NAMED]
+        named = ", ".join(f"{name} {times[name]:.1f}" for name in longest)
+        stages = f" ({named})" if named else ""
+        self.say(f"Time: {time.perf_counter() - self._started:.1f} s{stages}")
 
 
 class TerminalDisplay(LogDisplay):
-    """A bar for the running stage, which gives way to the log's line when it ends."""
+    """A bar for the running stage. A long one leaves the log's line when it ends."""
 
     def __init__(self) -> None:
         super().__init__()

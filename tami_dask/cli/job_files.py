@@ -113,7 +113,7 @@ class _Reader:
     def _fit(self, values: dict[str, Any], reading: Reading) -> Step:
         (model,) = self._models([values.get("method", "tami")], values)
         data = reading.data([values.get("data") or self._only_output(Ingest, "data")])
-        return Fit(data, _required(values, "out"), model, values.get("keep_text", True))
+        return Fit(data, _required(values, "out"), model, values.get("keep_text", False))
 
     def _predict(self, values: dict[str, Any], reading: Reading) -> Step:
         model = values.get("model") or self._only_output(Fit, "model")

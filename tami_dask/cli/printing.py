@@ -22,8 +22,10 @@ def print_description(description: Mapping[str, Any]) -> None:
 def _lines_of(description: Mapping[str, Any]) -> Iterator[str]:
     width = max(map(len, description))
     for name, value in description.items():
-        if name in ("settings", "text", "roles") and value:
-            shown = {key: item for key, item in value.items() if item or name == "settings"}
+        if name in ("settings", "held_out", "text", "roles") and value:
+            shown = {
+                key: item for key, item in value.items() if item or name in ("settings", "held_out")
+            }
             lines = [f"{key}: {_in_words(item)}" for key, item in shown.items()]
         elif name == "representative_texts" and value:
             lines = _quotations(description["representative_ids"], value)

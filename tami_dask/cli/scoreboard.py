@@ -7,39 +7,66 @@ from statistics import fmean
 from rich.cells import cell_len
 
 from tami_dask.evaluation.labels import printable
-from tami_dask.evaluation.results import METRICS, Comparison, Evaluation, Result
+from tami_dask.evaluation.results import Evaluation, Result
+from tami_dask.metrics import METRICS
 
 _MOST_CLASSES_SHOWN = 12
+_USUAL = list(METRICS)
+_UNDER_SKEW = [
+    "f1",
+    "precision",
+    "recall",
+    "average_precision",
+    "roc_auc",
+    "balanced_accuracy",
+    "accuracy",
+]
 
 
 def scoreboard(evaluation: Evaluation) -> Iterator[str]:
     protocol, results = evaluation.protocol, evaluation.results
     spread = protocol.spread_over and f", ± the standard deviation over {protocol.spread_over}"
     yield f"{protocol}. Scores in %{spread or ''}.\n"
-    header = ["Data set", "Method", *METRICS.values(), "Majority", "Seconds"]
-    yield from _aligned([header, *(_row(r, with_spread=bool(spread)) for r in results)], n_names=2)
+    is_skewed = any(result.ranked_by != "accuracy" for result in results)
+    metrics = _UNDER_SKEW if is_skewed else _USUAL
+    header = [
+        "Data set",
+        "Method",
+        "Positive",
+        *map(METRICS.__getitem__, metrics),
+        "Majority",
+        "Seconds",
+    ]
+    rows = [_row(result, metrics, with_spread=bool(spread)) for result in results]
+    yield from _aligned([header, *rows], n_names=3)
+    if protocol.folds:
+        for name, count in {r.dataset: r.groups for r in results if r.groups}.items():
+            yield f"The folds of {printable(name)} keep each of its {count:,} groups whole."
     yield from _choices(results)
     n_datasets = len({result.dataset for result in results})
     if evaluation.comparison or (n_datasets > 1 and len({r.method for r in results}) == 1):
         yield ""
-        yield from _means(results, evaluation.comparison)
+        yield from _means(evaluation)
     elif n_datasets == 1 and len(results[0].classes) <= _MOST_CLASSES_SHOWN:
         for result in results:
             yield f"\n{result.method}: bags by true class (rows) and predicted class (columns)"
-            rows = zip(result.classes, result.confusion, strict=True)
-            counts = [[name, *(f"{count:,}" for count in row)] for name, row in rows]
+            by_class = zip(result.classes, result.confusion, strict=True)
+            counts = [[name, *(f"{count:,}" for count in row)] for name, row in by_class]
             yield from _aligned([["", *result.classes], *counts], n_names=1)
 
 
-def _row(result: Result, *, with_spread: bool) -> list[str]:
+def _row(result: Result, metrics: Sequence[str], *, with_spread: bool) -> list[str]:
     def cell(metric: str) -> str:
         mean, spread = getattr(result, metric), getattr(result, f"{metric}_std")
         if mean is None:
             return "-"
-        return f"{100 * mean:.1f} ± {100 * spread:4.1f}" if with_spread else f"{100 * mean:.1f}"
+        if with_spread and metric == metrics[0]:
+            return f"{100 * mean:.1f} ± {100 * spread:4.1f}"
+        return f"{100 * mean:.1f}"
 
+    positive = "-" if result.positive is None else result.positive
     beside = f"{100 * result.majority_rate:.1f}", f"{result.seconds:.3f}"
-    return [result.dataset, result.method, *map(cell, METRICS), *beside]
+    return [result.dataset, result.method, positive, *map(cell, metrics), *beside]
 
 
 def _choices(results: Sequence[Result]) -> Iterator[str]:
@@ -51,15 +78,18 @@ def _choices(results: Sequence[Result]) -> Iterator[str]:
             yield from _aligned([[f"{method} chose", f"In folds, of {len(folds):,}"], *rows], 1)
 
 
-def _means(results: Sequence[Result], comparison: Comparison | None) -> Iterator[str]:
-    def mean_accuracy(method: str) -> str:
-        return f"{100 * fmean(r.accuracy for r in results if r.method == method):.1f}"
+def _means(evaluation: Evaluation) -> Iterator[str]:
+    results, comparison = evaluation.results, evaluation.comparison
+    heading = f"Mean {evaluation.headline_name}"
+
+    def mean(method: str) -> str:
+        return f"{100 * fmean(r.headline for r in results if r.method == method):.1f}"
 
     if comparison is None:
-        yield f"Mean accuracy over the {len(results)} data sets: {mean_accuracy(results[0].method)}"
+        yield f"{heading} over the {len(results)} data sets: {mean(results[0].method)}"
         return
-    rows = [[name, mean_accuracy(name), f"{r:.2f}"] for name, r in comparison.mean_ranks.items()]
-    yield from _aligned([["Method", "Mean accuracy", "Mean rank"], *rows], n_names=1)
+    rows = [[name, mean(name), f"{rank:.2f}"] for name, rank in comparison.mean_ranks.items()]
+    yield from _aligned([["Method", heading, "Mean rank"], *rows], n_names=1)
     yield (
         f"\nFriedman test over {comparison.datasets} data sets: statistic "
         f"{comparison.friedman_statistic:.2f}, p = {comparison.friedman_p_value:.2g}.\n"

@@ -18,7 +18,7 @@ def parse_settings(assignments: list[str]) -> dict[str, Any]:
         if key in settings:
             raise InputError(f"--set gives {key} twice. Give it once.")
         items = [item.strip() for item in text.split(",")]
-        if key.rpartition(".")[2] == "positive":  # A class is named as it is spelt.
+        if key.rpartition(".")[2] in ("positive", "threshold"):  # Neither a number nor pairs.
             settings[key] = items if len(items) > 1 else text
             continue
         if len(items) > 1 and (not all(items) or re.search(r"(^|,)\d+,0\d", text)):

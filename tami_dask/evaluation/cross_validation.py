@@ -53,7 +53,9 @@ def cross_validate(
     datasets: Sequence[Dataset], models: Sequence[BagModel], protocol: Protocol, engine: Engine
 ) -> tuple[Evaluation, list[Failure]]:
     """A trial that is refused costs the others nothing, except that they are not compared."""
-    jobs = [_Job(dataset, Trial.of(model, dataset)) for dataset in datasets for model in models]
+    jobs = [
+        _Job(dataset, Trial.of(model, dataset, engine)) for dataset in datasets for model in models
+    ]
     if small := [job for job in jobs if job.is_small]:
         _run_side_by_side(small, engine)
     results = []

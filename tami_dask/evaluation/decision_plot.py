@@ -23,7 +23,8 @@ _LONGEST_NAME = 41
 class DecisionGraph:
     rows: Array
     """As in `TAMI.decision_graph_`."""
-    representative_ids: Sequence[str]
+    representative_ids: Sequence[str | None]
+    """None where the model has not kept them."""
     n_bags: int
     is_approximate: bool
 
@@ -103,9 +104,11 @@ def _name_representatives(axes: "Axes", graph: DecisionGraph, file_format: Forma
     top_down = np.argsort(-named[:, 1], kind="stable")
     heights = _spread_out(named[top_down, 1] / axes.get_ylim()[1], gap=1 / (_MOST_NAMED + 1))
     for index, height in zip(top_down.tolist(), heights.tolist(), strict=True):
-        name = printable(shortened(graph.representative_ids[index], _LONGEST_NAME))
+        label = f"#{index + 1}"
+        if (bag := graph.representative_ids[index]) is not None:
+            label += f": bag {drawable(printable(shortened(bag, _LONGEST_NAME)), file_format)}"
         axes.annotate(
-            f"#{index + 1}: bag {drawable(name, file_format)}",
+            label,
             tuple(named[index, :2].tolist()),
             (1.05, height),
             textcoords="axes fraction",

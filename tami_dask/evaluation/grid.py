@@ -25,5 +25,5 @@ class Grid:
         return cls(methods, [[cells[name, method] for method in methods] for name in datasets])
 
     @property
-    def accuracies(self) -> Array:
-        return np.array([[result.accuracy for result in row] for row in self.rows])
+    def headlines(self) -> Array:
+        return np.array([[result.headline for result in row] for row in self.rows])

@@ -21,7 +21,7 @@ class _Line:
     contribution: float
     text: str | None
     shade: int
-    """Up to `_SHADES` for the predicted class, and as far below 0 against it."""
+    """Up to `_SHADES` for the class whose evidence is sought, and as far below 0 against it."""
 
 
 @dataclass(frozen=True)
@@ -43,14 +43,24 @@ def highlights_of(blocks: Sequence[Verdicts], n_classes: int) -> Verdicts:
 
 
 def highlights_page(
-    highlights: Verdicts, class_names: Sequence[str], *, model: str, data: str, remark: str
+    highlights: Verdicts,
+    class_names: Sequence[str],
+    focus: int | None,
+    *,
+    model: str,
+    data: str,
+    remark: str,
 ) -> str:
     """``remark`` says what a contribution is."""
+    sought = None if focus is None else class_names[focus]
     cards: dict[str, list[_Card]] = {}
     for index, code in enumerate(highlights.bags.columns["code"].tolist()):
         card = _card(Verdicts(highlights.bags.between(index, index + 1)))
         cards.setdefault(class_names[code], []).append(card)
-    return template("highlights.html").render(cards=cards, model=model, data=data, remark=remark)
+    cards = dict(sorted(cards.items(), key=lambda item: item[0] != sought))
+    return template("highlights.html").render(
+        cards=cards, sought=sought, model=model, data=data, remark=remark
+    )
 
 
 def _card(verdict: Verdicts) -> _Card:

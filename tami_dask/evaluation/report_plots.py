@@ -1,6 +1,7 @@
-"""The report's ROC curves and critical-difference plot, as SVG."""
+"""The report's curves and critical-difference plot, as SVG."""
 
-from collections.abc import Sequence
+import re
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING
@@ -34,27 +35,49 @@ class Pen:
         return cls(_COLOURS[index % len(_COLOURS)], _DASHES[index % len(_DASHES)])
 
 
-def roc_plot(curves: Sequence[tuple[Pen, Sequence[float]]]) -> bytes:
+Curves = Sequence[tuple[Pen, Sequence[float]]]
+"""Each has its values at even steps from 0 to 1."""
+
+
+def roc_plot(curves: Curves) -> bytes:
     """Without names: the page sets those, and can wrap them."""
-    return render(partial(_draw_roc, curves), "svg")
+    labels = "False positive rate", "True positive rate"
+    return _svg(partial(_draw_curves, curves, (0, 1), labels, from_origin=True))
+
+
+def precision_recall_plot(curves: Curves, chance: float) -> bytes:
+    return _svg(partial(_draw_curves, curves, (chance, chance), ("Recall", "Precision")))
 
 
 def critical_difference_plot(comparison: Comparison) -> bytes:
     return render(partial(_draw_ranks, comparison), "svg", crop=True)
 
 
-def _draw_roc(curves: Sequence[tuple[Pen, Sequence[float]]], figure: "Figure") -> None:
+def _svg(draw: Callable[["Figure"], None]) -> bytes:
+    """Hundredths of a point are enough, and a page may hold fifty such plots."""
+    return re.sub(rb"(\.\d\d)\d+", rb"\1", render(draw, "svg"))
+
+
+def _draw_curves(
+    curves: Curves,
+    chance: tuple[float, float],
+    names: tuple[str, str],
+    figure: "Figure",
+    *,
+    from_origin: bool = False,
+) -> None:
     figure.set_size_inches(3.2, 3.05)
     axes = figure.add_axes((0.16, 0.15, 0.79, 0.83))
-    axes.plot([0, 1], [0, 1], color=GREY, lw=0.5)
-    for pen, rates in reversed(curves):  # The first method lies on top.
-        false_rates = np.linspace(0, 1, len(rates))
-        axes.plot([0, *false_rates], [0, *rates], color=pen.colour, dashes=pen.dashes, lw=1.3)
+    axes.plot([0, 1], chance, color=GREY, lw=0.5)
+    start = [0] * from_origin
+    for pen, values in reversed(curves):  # The first method lies on top.
+        steps = np.linspace(0, 1, len(values))
+        axes.plot([*start, *steps], [*start, *values], color=pen.colour, dashes=pen.dashes, lw=1.3)
     ticks, labels = [0, 0.5, 1], ["0", "0.5", "1"]
     axes.set_xticks(ticks, labels)
     axes.set_yticks(ticks, labels)
     axes.set(xlim=(-0.02, 1.02), ylim=(-0.02, 1.02))
-    axes.set(xlabel="False positive rate", ylabel="True positive rate")
+    axes.set(xlabel=names[0], ylabel=names[1])
     axes.grid()
 
 

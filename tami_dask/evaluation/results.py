@@ -3,13 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
-METRICS = {
-    "accuracy": "Accuracy",
-    "balanced_accuracy": "Balanced accuracy",
-    "f1": "F1",
-    "roc_auc": "ROC AUC",
-}
-"""Each runs from 0 to 1."""
+from tami_dask.metrics import METRICS
 
 
 @dataclass(frozen=True)
@@ -41,9 +35,12 @@ class FoldResult:
     bags: int
     accuracy: float
     balanced_accuracy: float
+    precision: float
+    recall: float
     f1: float
+    average_precision: float | None
+    """None if the test bags are all of one class, like the next."""
     roc_auc: float | None
-    """None if the test bags are all of one class."""
     seconds: float
     confusion: list[list[int]]
     chosen: list[str] | None = None
@@ -56,12 +53,22 @@ class Result:
 
     dataset: str
     method: str
+    positive: str | None
+    """The class that precision, recall, F1 and the curves are of. None with more than two."""
+    ranked_by: str
+    """The figure by which methods are compared on this data set."""
     accuracy: float
     accuracy_std: float
     balanced_accuracy: float
     balanced_accuracy_std: float
+    precision: float
+    precision_std: float
+    recall: float
+    recall_std: float
     f1: float
     f1_std: float
+    average_precision: float | None
+    average_precision_std: float | None
     roc_auc: float | None
     roc_auc_std: float | None
     seconds: float
@@ -69,18 +76,35 @@ class Result:
     seconds_std: float
     majority_rate: float
     bags: int
+    groups: int | None
+    """How many were kept whole in the folds. None if no two bags share one."""
     classes: list[str]
     confusion: list[list[int]]
     """A row per true class and a column per predicted one, summed over all folds and repeats."""
     roc: list[float] | None
     """The mean true positive rate at false positive rates spaced evenly from 0 to 1."""
+    precision_recall: list[float] | None
+    """The mean precision at recalls spaced evenly from 0 to 1."""
     settings: dict[str, Any]
     folds: list[FoldResult]
+
+    @property
+    def headline(self) -> float:
+        """The figure that ``ranked_by`` names."""
+        return getattr(self, self.ranked_by)
+
+    @property
+    def chance_precision(self) -> float:
+        """The average precision of a random ranking."""
+        counts = [sum(row) for row in self.confusion]
+        if self.positive is None:
+            return 1 / sum(map(bool, counts))
+        return counts[self.classes.index(self.positive)] / sum(counts)
 
 
 @dataclass(frozen=True)
 class Comparison:
-    """The methods ranked by accuracy on each data set, 1 being the best."""
+    """The methods ranked on each data set by its ``ranked_by``, 1 being the best."""
 
     datasets: int
     mean_ranks: dict[str, float]
@@ -98,3 +122,9 @@ class Evaluation:
     """Every method on the first data set, then on the next."""
     comparison: Comparison | None
     """For at least two methods on at least two data sets."""
+
+    @property
+    def headline_name(self) -> str:
+        """Of the figures that rank the methods, as it is written within a sentence."""
+        names = dict.fromkeys(METRICS[result.ranked_by] for result in self.results)
+        return " or ".join(name if name == "F1" else name.lower() for name in names)

@@ -20,7 +20,7 @@ def compare(results: Sequence[Result]) -> Comparison | None:
     n_datasets, n_methods = len(grid.rows), len(grid.methods)
     if min(n_datasets, n_methods) < 2:
         return None
-    ranks = np.array([ranks_of(row) for row in grid.accuracies])
+    ranks = np.array([ranks_of(row) for row in grid.headlines])
     means = ranks.mean(axis=0)
     statistic = _friedman_statistic(ranks)
     return Comparison(
@@ -33,10 +33,10 @@ def compare(results: Sequence[Result]) -> Comparison | None:
     )
 
 
-def ranks_of(accuracies: Array) -> Array:
-    """1 for the highest. Tied accuracies share the mean of their ranks."""
-    descending = np.argsort(-accuracies)
-    drops = -np.diff(accuracies[descending], prepend=accuracies.max()) > _ROUNDING
+def ranks_of(figures: Array) -> Array:
+    """1 for the highest. Tied figures share the mean of their ranks."""
+    descending = np.argsort(-figures)
+    drops = -np.diff(figures[descending], prepend=figures.max()) > _ROUNDING
     return stats.rankdata(drops.cumsum()[descending.argsort()])
 
 

@@ -5,10 +5,12 @@ from typing import Any
 
 import numpy as np
 
+from tami_dask.bags import Array
 from tami_dask.classes import spell_all
 from tami_dask.evaluation.datasets import Dataset
-from tami_dask.evaluation.results import METRICS, FoldResult, Protocol, Result
+from tami_dask.evaluation.results import FoldResult, Protocol, Result
 from tami_dask.evaluation.trials import Outcome, Trial
+from tami_dask.metrics import METRICS
 from tami_dask.models.registry import name_of, settings_of
 
 
@@ -31,19 +33,28 @@ def summarise(
     for name in *METRICS, "seconds":
         values = [getattr(fold, name) for fold in folds]
         figures[name], figures[f"{name}_std"] = _mean_and_spread(values, protocol.repeats)
-    curves = [outcome.scores.roc for outcome in outcomes if outcome.scores.roc is not None]
+    classes, groups = spell_all(dataset.labelled.classes).tolist(), dataset.labelled.groups
     return Result(
         dataset=dataset.name,
         method=name_of(trial.model),
+        positive=None if dataset.positive is None else classes[dataset.positive],
+        ranked_by=dataset.ranked_by,
         **figures,
         majority_rate=dataset.majority_rate,
         bags=len(dataset.labelled.corpus),
-        classes=spell_all(dataset.labelled.classes).tolist(),
+        groups=None if groups is None else len(np.unique(groups)),
+        classes=classes,
         confusion=np.sum([fold.confusion for fold in folds], axis=0).tolist(),
-        roc=np.mean(curves, axis=0).round(6).tolist() if curves else None,
-        settings=settings_of(trial.model),
+        roc=_mean_curve([outcome.scores.roc for outcome in outcomes]),
+        precision_recall=_mean_curve([outcome.scores.precision_recall for outcome in outcomes]),
+        settings=settings_of(trial.model) | outcomes[0].settings,
         folds=folds,
     )
+
+
+def _mean_curve(curves: list[Array | None]) -> list[float] | None:
+    drawn = [curve for curve in curves if curve is not None]
+    return np.mean(drawn, axis=0).round(6).tolist() if drawn else None
 
 
 def _mean_and_spread(values: list[float | None], n_repeats: int) -> tuple[float | None, ...]:

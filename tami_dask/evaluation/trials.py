@@ -14,9 +14,10 @@ from tami_dask.engine.engine import Engine
 from tami_dask.engine.sampling import sample_positions
 from tami_dask.errors import InputError, JobError, Message, blaming, held_messages
 from tami_dask.evaluation.datasets import Dataset, Split
-from tami_dask.folds import Scores
-from tami_dask.models.base import BagModel, decide
+from tami_dask.metrics import Scores, decide
+from tami_dask.models.base import BagModel
 from tami_dask.models.registry import name_of
+from tami_dask.models.svm_model import SVMModel
 from tami_dask.targets import TrainingSet
 
 MOST_MARGINS = 2**23
@@ -30,6 +31,8 @@ class Outcome:
     seconds: float
     messages: list[Message]
     chosen: list[str] | None
+    settings: dict[str, str]
+    """Those that the data decided."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,14 +41,15 @@ class Trial:
     model: BagModel
     labelled: TrainingSet
     test: TrainingSet | None
+    positive: int | None
     seconds_to_prepare: float = 0.0
 
     @classmethod
-    def of(cls, model: BagModel, dataset: Dataset) -> "Trial":
+    def of(cls, model: BagModel, dataset: Dataset, engine: Engine) -> "Trial":
         name = f"{name_of(model)} on {dataset.name}"
         with blaming(name):  # Now, rather than when the trial's turn comes.
-            dataset.labelled.class_weights(model.class_weight)
-        return cls(name, model, dataset.labelled, dataset.test)
+            model.check_data(dataset.labelled, engine)
+        return cls(name, model, dataset.labelled, dataset.test, dataset.positive)
 
     def prepared(self, engine: Engine) -> "Trial":
         """With the work done that all folds share; itself if there is none."""
@@ -83,8 +87,9 @@ class Trial:
             predictions, margins, sample = _collect(blocks, self.test, model.seed())
         seconds = time.perf_counter() - started
         chosen = [row["model"] for row in model.search_ or [] if row["chosen"]] or None
-        scores = Scores.of(self.test.targets, predictions, margins, sample)
-        return Outcome(scores, seconds, messages, chosen)
+        scores = Scores.of(self.test.targets, predictions, margins, self.positive, sample=sample)
+        settings = {"svm.loss": model.svm_.loss} if isinstance(model, SVMModel) else {}
+        return Outcome(scores, seconds, messages, chosen, settings)
 
     def warm_up(self, engine: Engine) -> None:
         """Once per process, run on a few bags, so that no fold's time includes loading code."""
@@ -94,7 +99,7 @@ class Trial:
         _warm.add(kind)
         few = self.labelled.at(np.sort(np.unique(self.labelled.targets, return_index=True)[1]))
         with suppress(InputError, JobError):
-            trial = Trial(self.name, clone(self.model), few, None).prepared(engine)
+            trial = Trial(self.name, clone(self.model), few, None, self.positive).prepared(engine)
             replace(trial, test=trial.labelled).run(engine)
 
 

@@ -10,6 +10,7 @@ from sklearn.utils.validation import check_is_fitted
 from tami_dask.bags import Array, Bags
 from tami_dask.engine.engine import engine_for
 from tami_dask.explanation.explainer import Explainer, Kind
+from tami_dask.metrics import sign_of
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,15 +47,16 @@ def explain(model: Any, bags: Any) -> Explanation:
     explainer = Explainer(model.method_, model.machines_)
     corpus = explainer.method.corpus_of(bags)
     with engine_for(corpus) as engine:
-        blocks = explainer.blocks_of(corpus, engine, len(model.classes_))
+        blocks = explainer.blocks_of(corpus, engine, len(model.class_order_))
         results = list(engine.map("contributions", partial(_by_bag, explainer), blocks))
     scores = np.concatenate([block_scores for block_scores, _ in results])
-    intercepts = explainer.intercepts
+    intercepts, order = explainer.intercepts, model.class_order_.argsort()
+    sign = sign_of(order[-1]) if len(order) == 2 else 1  # To agree with ``classes_``.
     return Explanation(
-        [of_bag for _, of_block in results for of_bag in of_block],
+        [sign * of_bag for _, of_block in results for of_bag in of_block],
         explainer.kind,
-        scores.max(axis=1),
-        None if intercepts is None else intercepts[scores.argmax(axis=1)],
+        sign * scores.max(axis=1),
+        None if intercepts is None else sign * intercepts[scores.argmax(axis=1)],
     )
 
 

@@ -6,6 +6,7 @@ import numpy as np
 import pyarrow as pa
 
 from tami_dask.bags import Array, Bags, offsets_of
+from tami_dask.metrics import decide
 
 
 @dataclass(frozen=True, eq=False)
@@ -15,12 +16,12 @@ class Verdicts:
     bags: Bags
 
     @classmethod
-    def of(
-        cls, bags: Bags, codes: Array, scores: Array, contributions: Array, n_classes: int
-    ) -> "Verdicts":
-        """``codes`` and ``scores`` are each bag's predicted class and its reported score."""
+    def of(cls, bags: Bags, margins: Array, contributions: Array, focus: int | None) -> "Verdicts":
+        """Evidence is sought for the class ``focus``, or else for each bag's predicted class."""
+        codes, scores = decide(margins)
+        sought = codes if focus is None else np.full_like(codes, focus)
         # With two classes, it is a low score that speaks for the first.
-        signs = np.where((codes == 0) & (n_classes == 2), -1.0, 1.0)
+        signs = np.where((sought == 0) & (margins.shape[1] == 1), -1.0, 1.0)
         columns = {"code": codes, "score": scores, "sign": signs, "size": bags.sizes}
         rows = np.column_stack([_places(bags), contributions])
         # A copy: a slice of a shard's texts would be pickled with all the others.
@@ -38,7 +39,7 @@ class Verdicts:
 
     @property
     def support(self) -> Array:
-        """How much each instance speaks for its bag's predicted class."""
+        """How much each instance speaks for the class whose evidence is sought."""
         return self.contributions * self.bags.columns["sign"][self.bags.owners]
 
     @property

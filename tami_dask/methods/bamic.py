@@ -52,6 +52,7 @@ class Bamic(BagEmbedding):
     """
 
     state_names = ("medoids_", "medoid_ids_")
+    private_names = ("medoid_ids_",)
     svm_defaults = MappingProxyType({"loss": "squared_hinge", "scaling": "columns"})
 
     def __init__(

@@ -12,6 +12,7 @@ from tami_dask.engine.corpus import Corpus
 from tami_dask.engine.engine import Engine, engine_for
 from tami_dask.ingestion.api import as_corpus
 from tami_dask.methods.fitted import FittedEmbedding, with_idf
+from tami_dask.methods.scales import with_scales
 from tami_dask.methods.sizes import Sizes
 from tami_dask.targets import TrainingSet
 
@@ -63,8 +64,11 @@ class BagEmbedding(TransformerMixin, FittedEmbedding, auto_wrap_output_keys=None
         """`with_shared_work`, unless nothing is shared because each fold has its own IDF."""
         return corpus if corpus.schema.holds_counts else self.with_shared_work(corpus, engine)
 
-    def learn(self, corpus: Corpus, engine: Engine, default_seed: int = 0) -> Self:
+    def learn(
+        self, corpus: Corpus, engine: Engine, default_seed: int = 0, *, scale: bool = False
+    ) -> Self:
         weighed, idf = with_idf(corpus, engine)
+        weighed, scales = with_scales(weighed, engine) if scale else (weighed, None)
         self.learn_state(weighed, engine, seed_of(self.random_state, default_seed))
-        self.schema_, self.idf_ = corpus.schema.without_texts(), idf
+        self.schema_, self.idf_, self.scales_ = corpus.schema.without_texts(), idf, scales
         return self

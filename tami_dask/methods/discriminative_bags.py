@@ -34,6 +34,7 @@ class DiscriminativeBags(BagEmbedding):
     """A vector holds the distances to every bag of any set; ``sets_`` are each set's columns."""
 
     state_names = ("bags_", "bag_ids_", "sets_", "distance_")
+    private_names = ("bag_ids_",)
     needs_labels = True
     svm_defaults = MappingProxyType({"C": 0.1, "loss": "squared_hinge", "scaling": "columns"})
 

@@ -18,6 +18,7 @@ from tami_dask.engine.engine import Engine
 from tami_dask.engine.shards import Shard, split
 from tami_dask.errors import InputError, notify
 from tami_dask.ingestion.api import as_corpus
+from tami_dask.methods.scales import scaled
 from tami_dask.schema import Schema
 from tami_dask.text.weighting import frequencies, inverse_frequencies, weighted
 
@@ -41,10 +42,14 @@ class ScoresInstances(Protocol):
 class FittedEmbedding(BaseEstimator, ABC):
     state_names: ClassVar[tuple[str, ...]]
     """What is learned, and what is saved: matrices, blocks of bags or JSON values."""
+    private_names: ClassVar[tuple[str, ...]] = ()
+    """Those that hold ids or texts of training bags. They are saved only on request."""
 
     schema_: Schema
-    idf_: Array | None
+    idf_: Array | None = None
     """For hashed text, the weight of each column, from the training instances."""
+    scales_: Array | None = None
+    """With ``scale_instances``, what each feature is divided by."""
 
     @abstractmethod
     def embed(self, bags: Bags) -> Matrix:
@@ -114,6 +119,7 @@ class FittedEmbedding(BaseEstimator, ABC):
     def as_embedded(self, bags: Bags) -> Iterator[Bags]:
         """Bags of a `conformed` corpus as `embed` needs them, in one piece or several."""
         bags = bags if self.idf_ is None else weighted(bags, self.idf_)
+        bags = bags if self.scales_ is None else scaled(self.scales_, bags)
         found = Schema.of(bags.instances)
         if found.sparse == self.schema_.sparse:
             return iter([bags])

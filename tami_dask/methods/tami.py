@@ -57,7 +57,8 @@ class TAMI(BagEmbedding):
     representative_ids_ : list of str
         The ids of the bags that they come from.
     representative_texts_ : list of str or None
-        Their texts, up to 1,000 characters each, if the corpus has kept its text.
+        Their texts, up to 1,000 characters each, if the corpus has kept its text. These and the
+        ids are None in a model that was saved without ``keep_text``.
     selection_ : {"exact", "approximate"}
         The selection that ran.
     decision_graph_ : array of shape (n_graphed, 3)
@@ -85,7 +86,9 @@ class TAMI(BagEmbedding):
         "pooling_",
         "decision_graph_",
     )
+    private_names = ("representative_ids_", "representative_texts_")
     quotes_texts = True
+    representative_ids_: list[str] | None
     representative_texts_: list[str] | None = None
     decision_graph_: Array | None = None
 

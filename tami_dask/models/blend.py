@@ -11,6 +11,7 @@ from tami_dask.engine.engine import Engine
 from tami_dask.methods.fitted import FittedEmbedding
 from tami_dask.methods.sizes import Sizes
 from tami_dask.models.base import BagModel
+from tami_dask.models.held_out import Validation
 from tami_dask.models.trainable import Trainable
 from tami_dask.solvers.problem import Machines
 from tami_dask.targets import TrainingSet
@@ -27,7 +28,7 @@ class MemberScores(FittedEmbedding):
 
     @property
     def n_outputs(self) -> int:
-        n_classes = len(self.members_[0].classes_)
+        n_classes = len(self.members_[0].class_order_)
         return len(self.members_) * (n_classes if n_classes > 2 else 1)
 
     @property
@@ -53,11 +54,15 @@ class Blend(Trainable):
         models: Sequence[BagModel] = (),
         factors: Sequence[float] = (),
         *,
+        positive: Any = None,
+        threshold: str | None = "auto",
         probability: bool = False,
         random_state: Any = None,
     ) -> None:
         self.models = models
         self.factors = factors
+        self.positive = positive
+        self.threshold = threshold
         self.probability = probability
         self.random_state = random_state
 
@@ -71,10 +76,17 @@ class Blend(Trainable):
     def planned_vector(self, sizes: Sizes) -> tuple[int, int]:
         return largest_vector(self.models, sizes)
 
-    def train_machines(self, training: TrainingSet, engine: Engine) -> None:
+    def train_machines(
+        self,
+        training: TrainingSet,
+        engine: Engine,
+        validation: Validation | None,  # noqa: ARG002
+    ) -> None:
         method = self.new_method()
-        method.members_ = [clone(model).train(training, engine) for model in self.models]
-        method.schema_, method.idf_ = training.corpus.schema.without_texts(), None
+        method.members_ = [
+            clone(model).set_params(threshold=None).train(training, engine) for model in self.models
+        ]
+        method.schema_ = training.corpus.schema.without_texts()
         n_machines = method.n_outputs // len(self.models)
         self.method_ = method
         self.machines_ = Machines(np.kron(self.factors, np.eye(n_machines)), np.zeros(n_machines))

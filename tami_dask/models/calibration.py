@@ -6,6 +6,7 @@ import numpy as np
 
 from tami_dask.bags import Array
 from tami_dask.engine.blas import one_blas_thread
+from tami_dask.metrics import Scores, decide
 
 
 @dataclass(frozen=True, eq=False)
@@ -15,6 +16,10 @@ class HeldOutScores:
     targets: Array
     weights: Array
     """What each bag counts for, about 1 on average."""
+
+    def judged(self, positive: int | None) -> Scores:
+        predictions = decide(self.scores)[0]
+        return Scores.of(self.targets, predictions, self.scores, positive, weights=self.weights)
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,6 +35,9 @@ class Calibration:
         from scipy.special import log_softmax
 
         margins, weights = _by_class(held_out.scores), held_out.weights[:, None]
+        # Where a class is rare, all scores may crowd far from 0, and the descent would crawl.
+        centre = margins.mean(axis=0) * with_offsets
+        margins = margins - centre
         unit = float(np.sqrt(margins.var(axis=1).mean())) or 1.0
         margins, n_classes = margins / unit, margins.shape[1]
         wanted = _softened(held_out.targets, n_classes)
@@ -45,7 +53,8 @@ class Calibration:
         start = np.zeros(n_classes + 1)
         with one_blas_thread():
             found = minimize(loss_at, start, jac=True, method="L-BFGS-B", bounds=bounds, tol=1e-10)
-        return cls(float(found.x[0] / unit), found.x[1:].tolist())
+        slope = float(found.x[0] / unit)
+        return cls(slope, (found.x[1:] - slope * centre).tolist())
 
     def log_probabilities(self, scores: Array) -> Array:
         from scipy.special import log_softmax

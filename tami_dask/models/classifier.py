@@ -29,7 +29,8 @@ class BagClassifier(SVMModel):
     gamma : "scale" or float
         The RBF kernel's width, as in scikit-learn.
     loss : {"auto", "hinge", "squared_hinge"}
-        "auto" is the method's choice: "hinge" for TAMI.
+        "auto" is the method's choice: "hinge" for TAMI. It is "squared_hinge" if a class is rare
+        and has no weight, and there are more bags than a vector has columns.
     penalty : {"auto", "l2", "l1"}
         "auto" is "l1" for MILES and "l2" for the others.
     scaling : {"auto", "columns", "overall", None}
@@ -37,20 +38,34 @@ class BagClassifier(SVMModel):
         is the method's choice: None for TAMI.
     solver : {"auto", "exact", "incremental"}
         "auto" is exact for up to 5,000 bags whose vectors take up to 32 MiB.
+    scale_instances : bool
+        Whether to divide each feature by its standard deviation before the method sees it.
     class_weight : None, "balanced" or dict
         What the bags of each class count for.
+    positive : class or None
+        Of two classes, the one to look for. None is one with under a quarter of the bags, or
+        else the last.
+    threshold : {"auto", "f1", "precision:0.9", "recall:0.9", "none"}
+        What the cut between the classes aims at, on held-out bags. "auto" is "f1" if the
+        positive class is rare, or any of more than two is. "none" leaves the SVM's own cut.
     max_epochs : int
         The incremental solver's cap on passes over the vectors.
     n_landmarks : int
         The number of Nyström features that the incremental solver uses for "rbf".
     probability : bool
-        Whether to fit `predict_proba` too, on held-out bags. That takes up to five more fits.
+        Whether to fit `predict_proba` too, on held-out bags.
     random_state : int or None
         Seeds everything, the method too unless it has a seed of its own. None is 0.
 
     Attributes
     ----------
     classes_ : array of shape (n_classes,)
+    positive_ : class or None
+        None with more than two classes.
+    cut_ : array of shape (n_machines,) or None
+        What ``threshold`` took off the SVM's scores.
+    held_out_ : dict or None
+        The ``precision``, ``recall``, ``f1`` and other figures, if any ``bags`` were held out.
     method_ : the fitted method
     solver_ : {"exact", "incremental"}
         The solver that ran.
@@ -78,7 +93,10 @@ class BagClassifier(SVMModel):
         penalty: str = "auto",
         scaling: str | None = "auto",
         solver: str = "auto",
+        scale_instances: bool = False,
         class_weight: Any = None,
+        positive: Any = None,
+        threshold: str | None = "auto",
         max_epochs: int = 100,
         n_landmarks: int = 1000,
         probability: bool = False,
@@ -92,7 +110,10 @@ class BagClassifier(SVMModel):
         self.penalty = penalty
         self.scaling = scaling
         self.solver = solver
+        self.scale_instances = scale_instances
         self.class_weight = class_weight
+        self.positive = positive
+        self.threshold = threshold
         self.max_epochs = max_epochs
         self.n_landmarks = n_landmarks
         self.probability = probability
@@ -120,5 +141,5 @@ class BagClassifier(SVMModel):
         seed: int,
         engine: Engine,
     ) -> tuple[Machines, str, int | None]:
-        solution = self.svm.solve(vectors, class_weights, seed, engine)
+        solution = self.svm_.solve(vectors, class_weights, seed, engine)
         return solution.machines, solution.solver, solution.n_epochs

@@ -1,5 +1,6 @@
 """ELDB: Yang, Zhang, Wang and Min (2021), IEEE Transactions on Systems, Man, and Cybernetics."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -10,7 +11,7 @@ from tami_dask.bags import Array, Bags
 from tami_dask.engine.corpus import Corpus
 from tami_dask.engine.engine import Engine
 from tami_dask.methods.discriminative_bags import DiscriminativeBags, base_and_stream
-from tami_dask.models.base import decide
+from tami_dask.metrics import decide
 from tami_dask.models.svm_model import SVMModel
 from tami_dask.models.vote import Vote
 from tami_dask.solvers.problem import Machines
@@ -40,7 +41,7 @@ class ELDB(SVMModel):
     C, kernel, gamma, loss, penalty, scaling, solver, class_weight, max_epochs, n_landmarks
         As in `BagClassifier`. By default the distances are standardised, the hinge loss is
         squared, and ``C`` is 0.1.
-    probability : bool
+    scale_instances, positive, threshold, probability
         As in `BagClassifier`.
     random_state : int or None
         None is 0.
@@ -48,8 +49,8 @@ class ELDB(SVMModel):
     Attributes
     ----------
     classes_ : array of shape (n_classes,)
-    sets_ : list of lists of str
-        The ids of each set's bags.
+    sets_ : list of lists of str, or None
+        The ids of each set's bags. A model that was saved without ``keep_text`` has none.
     weights_ : array of shape (n_sets,)
         Each set's share of the vote.
 
@@ -80,7 +81,10 @@ class ELDB(SVMModel):
         penalty: str = "auto",
         scaling: str | None = "auto",
         solver: str = "auto",
+        scale_instances: bool = False,
         class_weight: Any = None,
+        positive: Any = None,
+        threshold: str | None = "auto",
         max_epochs: int = 100,
         n_landmarks: int = 1000,
         probability: bool = False,
@@ -99,15 +103,24 @@ class ELDB(SVMModel):
         self.penalty = penalty
         self.scaling = scaling
         self.solver = solver
+        self.scale_instances = scale_instances
         self.class_weight = class_weight
+        self.positive = positive
+        self.threshold = threshold
         self.max_epochs = max_epochs
         self.n_landmarks = n_landmarks
         self.probability = probability
         self.random_state = random_state
 
     @property
-    def sets_(self) -> list[list[str]]:
-        return [[self.method_.bag_ids_[i] for i in columns] for columns in self.method_.sets_]
+    def sets_(self) -> list[list[str]] | None:
+        ids = self.method_.bag_ids_
+        return (ids and [[ids[i] for i in columns] for columns in self.method_.sets_]) or None
+
+    @property
+    def may_reuse_vectors(self) -> bool:
+        """The sets saw the labels, but other sets would give other votes, and another scale."""
+        return True
 
     @property
     def weights_(self) -> Array:
@@ -121,11 +134,10 @@ class ELDB(SVMModel):
         self, method: Any, vectors: Corpus, class_weights: Array, seed: int, engine: Engine
     ) -> tuple[Vote, str, int | None]:
         base, stream = base_and_stream(targets_of(vectors, engine), self.alpha, seed)
-        solve = partial(self.svm.solve, class_weights=class_weights, seed=seed, engine=engine)
+        solve = partial(self.svm_.solve, class_weights=class_weights, seed=seed, engine=engine)
         solutions, votes = [], np.zeros(len(method.sets_), dtype=np.int64)
         for number, columns in enumerate(method.sets_):
-            schema = replace(vectors.schema, n_features=len(columns))
-            mine = vectors.adapted(partial(_only, columns), schema)
+            mine = _with_only(columns, vectors)
             if len(method.sets_) > 1:
                 count_hits = partial(_hits, solve(mine.at(base)).machines)
                 votes[number] = engine.add_up(
@@ -137,8 +149,20 @@ class ELDB(SVMModel):
         epochs = [solution.n_epochs for solution in solutions if solution.n_epochs]
         return vote, solutions[-1].solver, max(epochs, default=None)
 
+    def solve_again(self, vectors: Corpus, class_weights: Array, engine: Engine) -> Vote:
+        members = [
+            self.svm_.solve(_with_only(columns, vectors), class_weights, self.seed(), engine)
+            for columns in self.machines_.columns
+        ]
+        return replace(self.machines_, members=[member.machines for member in members])
 
-def _only(columns: list[int], vectors: Bags) -> Bags:
+
+def _with_only(columns: Sequence[int], vectors: Corpus) -> Corpus:
+    schema = replace(vectors.schema, n_features=len(columns))
+    return vectors.adapted(partial(_only, columns), schema)
+
+
+def _only(columns: Sequence[int], vectors: Bags) -> Bags:
     return replace(vectors, instances=vectors.instances.take(columns, axis=1))
 
 

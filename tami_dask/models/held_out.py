@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Generator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -15,12 +15,14 @@ from tami_dask.engine.engine import Engine
 from tami_dask.engine.executors import InProcess
 from tami_dask.engine.scratch import Scratch, SpillingScratch
 from tami_dask.errors import DamagedDataError, InputError, NoRoomError, held_messages
-from tami_dask.folds import ranks_within_classes
-from tami_dask.solvers.svm import is_small
+from tami_dask.folds import deal, groups_per_class, ranks_within_classes
+from tami_dask.models.calibration import HeldOutScores
+from tami_dask.solvers.svm import MOST_BAGS_FOR_EXACT_SOLVER, is_small
 from tami_dask.targets import TrainingSet
 
 N_FOLDS = 5
-_ENOUGH_BAGS, _ENOUGH_PER_CLASS, _MOST_BAGS_PER_FOLD = 2_000, 100, 20_000
+_ENOUGH_BAGS, _ENOUGH_PER_CLASS, _ENOUGH_FOR_A_CUT = 2_000, 100, 25
+_MOST_SCORES, _MOST_PER_CLASS = 2**22, 100_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,29 +37,42 @@ class Attempt:
 class Validation:
     training: TrainingSet
     folds: list[Array]
-    """The positions of each fold's bags. Of many bags, only a part is ever held out."""
+    """The positions of each fold's bags. Of many bags, not every fold is held out."""
+    scored: list[Array]
+    """Those of each fold that are scored: all, unless a class has very many."""
 
     @classmethod
-    def of(cls, training: TrainingSet, seed: int, n_folds: int = N_FOLDS) -> "Validation":
-        """Stratified. A class's only bag is never held out, so every model knows every class."""
+    def of(
+        cls, training: TrainingSet, seed: int, n_folds: int = N_FOLDS, *, brief: bool = False
+    ) -> "Validation":
+        """Stratified, with whole groups. ``brief`` gives large data one fold, if it can."""
         targets, counts = training.targets, training.counts
-        if (counts > 1).sum() < 2:
-            raise InputError(
-                "Choosing a model and fitting probabilities hold bags out, so they need at least "
-                "two bags in each of two classes."
-            )
-        n_parts = max(n_folds, len(targets) // _MOST_BAGS_PER_FOLD)
+        parts = _parts(training, n_folds, seed)
         share = max(_ENOUGH_BAGS / len(targets), _ENOUGH_PER_CLASS / counts.min())
-        ranks = ranks_within_classes(targets, seed, "validation")
-        parts = np.where(counts[targets] > 1, ranks % n_parts, -1)
-        n_used = min(math.ceil(share * n_parts), n_folds, counts.max())
+        if brief and len(targets) > MOST_BAGS_FOR_EXACT_SOLVER:
+            share = _ENOUGH_FOR_A_CUT / (counts[training.is_rare].sum() or len(targets))
+        used = np.unique(parts[parts >= 0])[: math.ceil(share * n_folds)]
+        folds = [np.flatnonzero(parts == part) for part in used]
+        most = np.clip(_MOST_SCORES // len(counts) ** 2, _ENOUGH_FOR_A_CUT, _MOST_PER_CLASS)
+        scored = [f[ranks_within_classes(targets[f], seed, "scored") < most] for f in folds]
         corpus = training.corpus
         plain = replace(training, corpus=replace(corpus, schema=corpus.schema.without_texts()))
-        return cls(plain, [np.flatnonzero(parts == part) for part in range(n_used)])
+        return cls(plain, folds, scored)
 
     @property
     def targets(self) -> Array:
-        return self.training.targets[np.concatenate(self.folds)]
+        return self.training.targets[np.concatenate(self.scored)]
+
+    def splits(self) -> Iterator[tuple[Array, Array]]:
+        """For each fold, the positions of the bags to train on and of those to score."""
+        for fold, scored in zip(self.folds, self.scored, strict=True):
+            yield np.delete(np.arange(len(self.training.targets)), fold), scored
+
+    def weighed(self, scores: Array) -> HeldOutScores:
+        """The scored bags, each class counting for its share of all the data."""
+        targets = self.targets
+        weights = self.training.shares[targets] / np.bincount(targets)[targets]
+        return HeldOutScores(scores, targets, weights / weights.mean())
 
     def attempts(
         self, models: Sequence[Any], engine: Engine, *, share: bool
@@ -80,15 +95,15 @@ class Validation:
 
     def _attempt(self, engine: Engine, kind: type[Scratch], share: bool, model: Any) -> Attempt:
         started, training, scores = time.perf_counter(), self.training, []
-        model = clone(model).set_params(probability=False)
+        model = clone(model).set_params(probability=False, threshold=None)
         try:
             with held_messages(), engine.in_own_folder(kind) as for_all_folds:
                 if share and len(self.folds) > 1:
                     training = replace(
                         training, corpus=model.prepare(training.corpus, for_all_folds)
                     )
-                for fold in self.folds:
-                    rest = training.at(np.delete(np.arange(len(training.targets)), fold))
+                for others, fold in self.splits():
+                    rest = training.at(others)
                     rest = rest.in_memory() if kind is SpillingScratch else rest
                     with engine.in_own_folder(kind) as own:
                         model.train(rest, own)
@@ -98,3 +113,17 @@ class Validation:
         except (InputError, NoRoomError) as refusal:
             return Attempt(np.empty(0), refusal, time.perf_counter() - started)
         return Attempt(np.concatenate(scores), None, time.perf_counter() - started)
+
+
+def _parts(training: TrainingSet, n_folds: int, seed: int) -> Array:
+    """Each bag's fold; -1 if its class has no other, since every model must know every class."""
+    targets, groups = training.targets, training.groups
+    parts = deal(targets, groups, n_folds, seed, "validation")
+    must_stay = groups_per_class(targets, parts)[targets] < 2
+    parts[must_stay if groups is None else np.isin(groups, groups[must_stay])] = -1
+    if len(np.unique(targets[parts >= 0])) < 2:
+        raise InputError(
+            "Placing the cut, fitting probabilities and choosing a model hold bags out, so they "
+            f"need at least two {'bags' if groups is None else 'groups'} in each of two classes."
+        )
+    return parts

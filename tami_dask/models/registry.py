@@ -43,7 +43,15 @@ METHODS: dict[str, type[BagEmbedding]] = {
 MODELS: dict[str, type[BagModel]] = {"eldb": ELDB, "witness": Witness, "auto": Auto}
 """Classifiers by themselves. Any other name is a `BagClassifier` of its embedding."""
 
-SVM_PARAMETERS = (*SVM_FIELDS, "class_weight", "probability", "random_state")
+SVM_PARAMETERS = (
+    *SVM_FIELDS,
+    "scale_instances",
+    "class_weight",
+    "positive",
+    "threshold",
+    "probability",
+    "random_state",
+)
 """The parameters that models share, and that ``--set`` knows as ``svm.NAME``."""
 SEARCH_PARAMETERS = "budget", "n_folds"
 
@@ -76,7 +84,7 @@ def parameters_of(model: BagModel) -> tuple[dict[str, Any], dict[str, Any]]:
     return model.new_method().get_params() if isinstance(model, BagClassifier) else given, of_svm
 
 
-def svm_parameters(model: BagModel) -> dict[str, Any]:
+def _svm_parameters(model: BagModel) -> dict[str, Any]:
     """With those that were left to the method filled in."""
     return parameters_of(model)[1] | (asdict(model.svm) if isinstance(model, SVMModel) else {})
 
@@ -86,7 +94,7 @@ def settings_of(model: BagModel) -> dict[str, Any]:
     if isinstance(model, Search):
         owners = _owners_in_search(model)
     else:
-        owners = {name_of(model): parameters_of(model)[0], "svm": svm_parameters(model)}
+        owners = {name_of(model): parameters_of(model)[0], "svm": _svm_parameters(model)}
     return {f"{owner}.{key}": value for owner, own in owners.items() for key, value in own.items()}
 
 

@@ -1,7 +1,7 @@
 """A fitted model as JSON and arrays, and back. Nothing is pickled."""
 
 from collections.abc import Mapping
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any
 
 import numpy as np
@@ -14,28 +14,29 @@ from tami_dask.models.base import BagModel
 from tami_dask.models.blend import Blend
 from tami_dask.models.calibration import Calibration
 from tami_dask.models.json_values import parameters_from_json, parameters_to_json, to_json
-from tami_dask.models.registry import assemble, method_names, name_of, parameters_of, svm_parameters
+from tami_dask.models.registry import assemble, method_names, name_of, parameters_of
 from tami_dask.models.selection.base import Selection
+from tami_dask.models.svm_model import SVMModel
 from tami_dask.schema import Schema
 from tami_dask.store.model_store import read_model, write_model
 from tami_dask.store.places import Location, Place, place_of
 from tami_dask.store.publishing import Destination
+from tami_dask.targets import positive_code
 
 _BLEND = "blend"
 
 
-def save_model(model: BagModel, path: Location, *, overwrite: bool = False) -> None:
+def save_model(model: BagModel, path: Location, *, overwrite: bool, keep_text: bool) -> None:
     destination = Destination(place_of(path), "model", overwrite)
     destination.check()
     with destination.draft() as draft:
-        write_into(draft, model, origin=None)
+        write_into(draft, model, origin=None, keep_text=keep_text)
 
 
-def write_into(folder: Place, model: BagModel, origin: str | None) -> None:
+def write_into(folder: Place, model: BagModel, origin: str | None, *, keep_text: bool) -> None:
     check_is_fitted(model, "machines_")
-    write_model(
-        folder, *_described(model.model_ if isinstance(model, Selection) else model), origin
-    )
+    chosen = model.model_ if isinstance(model, Selection) else model
+    write_model(folder, *_described(chosen, keep_text=keep_text), origin)
 
 
 def load_model(path: Location) -> BagModel:
@@ -43,16 +44,20 @@ def load_model(path: Location) -> BagModel:
     return _restored(*read_model(place_of(path)), path)
 
 
-def _described(model: Any) -> tuple[dict[str, Any], dict[str, Matrix]]:
+def _described(model: Any, *, keep_text: bool) -> tuple[dict[str, Any], dict[str, Matrix]]:
     method, is_blend = model.method_, isinstance(model, Blend)
-    method_state, method_arrays = _split(
-        "method", {n: getattr(method, n) for n in (*method.state_names, "idf_")}
-    )
+    state = {name: getattr(method, name) for name in (*method.state_names, "idf_", "scales_")}
+    if not keep_text:
+        state |= dict.fromkeys(method.private_names)
+    method_state, method_arrays = _split("method", state)
     svm_state, svm_arrays = _split("svm", model.machines_.state())
     of_method, of_svm = parameters_of(model)
     description = {
-        "classes": to_json(model.classes_.tolist()),
+        "classes": to_json(model.class_order_.tolist()),
         "class_counts": model.class_counts_.tolist(),
+        "positive": to_json(model.positive_),
+        "cut": None if model.cut_ is None else model.cut_.tolist(),
+        "held_out": model.held_out_,
         "schema": method.schema_.to_json(),
         "method": {
             "name": _BLEND if is_blend else name_of(model),
@@ -61,7 +66,9 @@ def _described(model: Any) -> tuple[dict[str, Any], dict[str, Matrix]]:
         },
         "svm": {
             "parameters": parameters_to_json(of_svm),
-            "used": parameters_to_json(svm_parameters(model)),
+            "used": parameters_to_json(
+                of_svm | (asdict(model.svm_) if isinstance(model, SVMModel) else {})
+            ),
             "solver": model.solver_,
             "epochs": model.n_epochs_,
             "state": svm_state,
@@ -71,7 +78,7 @@ def _described(model: Any) -> tuple[dict[str, Any], dict[str, Matrix]]:
     }
     arrays = method_arrays | svm_arrays
     for number, member in enumerate(model.members_ if is_blend else []):
-        of_member, member_arrays = _described(member)
+        of_member, member_arrays = _described(member, keep_text=keep_text)
         description.setdefault("members", []).append(of_member)
         arrays |= {f"{number}.{name}": array for name, array in member_arrays.items()}
     return description, arrays
@@ -87,7 +94,7 @@ def _restored(
             f"{path} uses the method {name!r}, which this version lacks. Upgrade tami-dask."
         )
     of_method, of_svm = (parameters_from_json(s["parameters"]) for s in (saved_method, saved_svm))
-    state = {"idf_": None} | _join("method", saved_method["state"], arrays)  # Format 1 has no idf_.
+    state = _join("method", saved_method["state"], arrays)
     if name == _BLEND:
         state["members_"] = members = [
             _restored(member, _owned_by(str(number), arrays), path)
@@ -99,9 +106,15 @@ def _restored(
     model.method_ = model.new_method()
     vars(model.method_).update(state, schema_=Schema.from_json(description["schema"]))
     model.machines_ = model.scorer_class.from_state(_join("svm", saved_svm["state"], arrays))
+    if isinstance(model, SVMModel):
+        model.svm_ = replace(model.svm, loss=saved_svm.get("used", {}).get("loss", model.svm.loss))
     model.solver_, model.n_epochs_ = saved_svm["solver"], saved_svm["epochs"]
-    model.classes_ = np.array(description["classes"])
-    model.class_counts_ = np.array(description["class_counts"])
+    model.class_order_ = classes = np.array(description["classes"])
+    model.class_counts_ = counts = np.array(description["class_counts"])
+    positive = description.get("positive", model.positive)
+    model.positive_code_ = positive_code(classes, counts / counts.sum(), positive)
+    cut = description.get("cut")
+    model.cut_, model.held_out_ = cut and np.array(cut), description.get("held_out")
     calibration = description.get("calibration")
     model.calibration_ = calibration and Calibration(**calibration)
     model.search_ = description.get("search")

@@ -1,15 +1,23 @@
-"""Models that train machines of their own, and on request learn probabilities too."""
+"""Models that train their own machines, then learn a cut and probabilities on held-out bags."""
 
 from abc import abstractmethod
+from dataclasses import replace
+from functools import partial
 from typing import Self
 
 import numpy as np
 
+from tami_dask.classes import spell_all
 from tami_dask.engine.engine import Engine
+from tami_dask.errors import InputError, notify
+from tami_dask.folds import groups_per_class
 from tami_dask.methods.fitted import FittedEmbedding
 from tami_dask.models.base import BagModel
 from tami_dask.models.calibration import Calibration, HeldOutScores
+from tami_dask.models.cuts import Aim
 from tami_dask.models.held_out import Validation
+from tami_dask.models.quality import doubts_about, figures_of
+from tami_dask.solvers.svm import MOST_BAGS_FOR_EXACT_SOLVER
 from tami_dask.targets import TrainingSet
 
 
@@ -19,26 +27,67 @@ class Trainable(BagModel):
         """``method_``, before it has any state."""
 
     @abstractmethod
-    def train_machines(self, training: TrainingSet, engine: Engine) -> HeldOutScores | None:
+    def train_machines(
+        self, training: TrainingSet, engine: Engine, validation: Validation | None
+    ) -> HeldOutScores | None:
         """Set ``method_``, ``machines_``, ``solver_`` and ``n_epochs_``.
 
-        Returns held-out scores if they came as a by-product.
+        Returns held-out scores if they take less than fitting again for each fold.
         """
 
-    def train(self, training: TrainingSet, engine: Engine) -> Self:
-        validation = Validation.of(training, self.seed()) if self.probability else None
-        held_out = self.train_machines(training, engine)
-        self.classes_, self.class_counts_ = training.classes, training.counts
-        self.calibration_ = self.search_ = None
-        if validation is not None:
-            self.calibration_ = engine.checkpoints.reserve().once(
-                lambda: Calibration.fit(held_out or self._held_out(validation, engine))
-            )
+    def train(
+        self,
+        training: TrainingSet,
+        engine: Engine,
+        *,
+        assess: bool = False,
+        held_out: HeldOutScores | None = None,
+    ) -> Self:
+        """``held_out`` are this model's scores, if they are known already."""
+        aim = Aim.of(self.threshold, self.positive, training)
+        is_needed = aim is not None or self.probability
+        is_wanted = is_needed or (assess and len(training.targets) <= MOST_BAGS_FOR_EXACT_SOLVER)
+        validation = self._validation(training, aim) if is_wanted else None
+        held_out = self.train_machines(training, engine, validation) or held_out
+        if held_out is None and validation is not None and is_needed:
+            held_out = engine.checkpoints.reserve().once(partial(self._refit, validation, engine))
+
+        self.class_order_, self.class_counts_ = training.classes, training.counts
+        self.positive_code_ = training.positive_code(self.positive)
+        self.cut_ = self.calibration_ = self.held_out_ = self.doubts_ = self.search_ = None
+        if held_out is not None:
+            self._learn_from(held_out, aim, training)
         return self
 
-    def _held_out(self, validation: Validation, engine: Engine) -> HeldOutScores:
-        with engine.progress.stage("probabilities"):
+    def _validation(self, training: TrainingSet, aim: Aim | None) -> Validation | None:
+        try:
+            return Validation.of(training, self.seed(), brief=True)
+        except InputError as refusal:
+            if self.probability or (aim is not None and self.threshold != "auto"):
+                raise
+            if aim is not None:
+                notify(f"The SVM's own cut stays, and may miss the rare class. {refusal}")
+            return None
+
+    def _refit(self, validation: Validation, engine: Engine) -> HeldOutScores:
+        with engine.progress.stage("validation"):
             (attempt,) = validation.attempts([self], engine, share=False)
         if attempt.refusal is not None:
             raise attempt.refusal
-        return HeldOutScores(attempt.scores, validation.targets, np.ones(len(attempt.scores)))
+        return validation.weighed(attempt.scores)
+
+    def _learn_from(self, held_out: HeldOutScores, aim: Aim | None, training: TrainingSet) -> None:
+        if aim is not None:
+            self.cut_ = aim.cut(held_out)
+            self.machines_ = self.machines_.lowered(self.cut_)
+            held_out = replace(held_out, scores=held_out.scores - self.cut_)
+        if self.probability:
+            self.calibration_ = Calibration.fit(held_out)
+        scores, n_bags = held_out.judged(self.positive_code_), len(held_out.targets)
+        self.held_out_ = figures_of(scores, n_bags)
+        independent = np.minimum(
+            np.bincount(held_out.targets, minlength=len(training.classes)),
+            groups_per_class(training.targets, training.groups),
+        )
+        names = spell_all(training.classes).tolist()
+        self.doubts_ = doubts_about(scores, names, independent, f"the {n_bags:,} held-out bags")

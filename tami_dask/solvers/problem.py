@@ -1,7 +1,7 @@
 """What a solver is asked, and what it answers."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Protocol
 
 import numpy as np
@@ -35,6 +35,9 @@ class Scorer(Protocol):
     def scores(self, vectors: Matrix) -> Array:
         """The ``(n_vectors, n_machines)`` decision values."""
 
+    def lowered(self, cut: Array) -> "Scorer":
+        """The same, with ``cut`` taken off each machine's scores."""
+
     @property
     def nbytes(self) -> int: ...
 
@@ -66,6 +69,9 @@ class Machines:
         else:
             products = kernel_product(vectors, self.landmarks, self.gamma, self.weights.T)
         return products + self.intercepts
+
+    def lowered(self, cut: Array) -> "Machines":
+        return replace(self, intercepts=self.intercepts - cut)
 
     @property
     def nbytes(self) -> int:

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from tami_dask.bags import Array, Bags, csr
+from tami_dask.errors import InputError
 
 Frequencies = tuple[int, Array, Array]
 """A number of instances, the columns that they use, and how many of them use each."""
@@ -24,6 +25,11 @@ def inverse_frequencies(blocks: Iterable[Frequencies], width: int) -> Array:
     for count, columns, block_users in blocks:
         n_instances += count
         users[columns] += block_users
+    if not users.any():
+        raise InputError(
+            "No text has a token, so the bags cannot be told apart. A word needs two letters or "
+            "digits: check --text-column, or for symbols and single letters use --char-ngrams 1-3."
+        )
     return 1 + np.log((1 + n_instances) / (1 + users))
 
 

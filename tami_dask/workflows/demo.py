@@ -16,7 +16,7 @@ from tami_dask.ingestion.destinations import write_source
 from tami_dask.ingestion.layout import Layout
 from tami_dask.ingestion.sources import BagsInMemory
 from tami_dask.methods.tami import TAMI
-from tami_dask.models.base import decide
+from tami_dask.metrics import decide
 from tami_dask.models.classifier import BagClassifier
 from tami_dask.models.saving import load_model
 from tami_dask.store.places import Place
@@ -82,7 +82,9 @@ def demo(
             BagClassifier(method).learn(training, engine).save(path, overwrite=overwrite)
             model = load_model(path)
             codes = [decide(scores)[0] for _, scores in model.score_blocks(test, engine)]
-            accuracies[name] = float(np.mean(model.classes_[np.concatenate(codes)] == test.labels))
+            accuracies[name] = float(
+                np.mean(model.class_order_[np.concatenate(codes)] == test.labels)
+            )
     return accuracies
 
 

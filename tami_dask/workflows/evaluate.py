@@ -10,9 +10,10 @@ from pathlib import Path
 from typing import Any
 
 from tami_dask.checks import check_count
+from tami_dask.classes import spell
 from tami_dask.engine.corpus import Corpus
 from tami_dask.engine.engine import Engine
-from tami_dask.errors import InputError, blaming
+from tami_dask.errors import InputError, blaming, listed
 from tami_dask.evaluation.cross_validation import cross_validate
 from tami_dask.evaluation.datasets import Dataset
 from tami_dask.evaluation.report import html_report
@@ -77,6 +78,7 @@ class Evaluate(Step):
 
     def check(self) -> None:
         _names(self.data)
+        self._positive()
         self._files()
 
     def carry_out(self, run: Run) -> bool:
@@ -109,9 +111,16 @@ class Evaluate(Step):
                 run.input_digests[test.name] = held_out.digest
             with blaming(name):
                 corpora = Corpus.of_store(store), Corpus.of_store(held_out) if held_out else None
-                datasets.append(Dataset.of(name, *corpora, self.protocol, engine))
+                datasets.append(Dataset.of(name, *corpora, self.protocol, engine, self._positive()))
             digests.append([name, store.digest, held_out and held_out.digest])
         return datasets, digests, engine
+
+    def _positive(self) -> Any:
+        """The class that any of the models names. Their figures must be of the same one."""
+        named = {spell(m.positive): m.positive for m in self.models if m.positive is not None}
+        if len(named) > 1:
+            raise InputError(f"The methods name {listed(list(named))} as positive. Name one class.")
+        return next(iter(named.values()), None)
 
     def _files(self) -> list["_StampedFile"]:
         at = partial(FileOutput.at, inputs=self.inputs, overwrite=self.overwrite)

@@ -13,7 +13,6 @@ from tami_dask.errors import inform, notify
 from tami_dask.evaluation.highlights import highlights_of, highlights_page
 from tami_dask.explanation.explainer import Explainer
 from tami_dask.explanation.verdicts import Verdicts
-from tami_dask.models.base import decide
 from tami_dask.store.digests import json_digest
 from tami_dask.store.places import Place, place_of
 from tami_dask.workflows.files import FileOutput
@@ -61,15 +60,19 @@ class Explain(DataStep):
             page = None
         engine = engine.resuming("explanation", [origin, self.top, page is None])
 
-        explainer, names = Explainer(model.method_, model.machines_), spell_all(model.classes_)
+        explainer, names = Explainer(model.method_, model.machines_), spell_all(model.class_order_)
         blocks = explainer.blocks_of(Corpus.of_store(store), engine, len(names), self.data.name)
         inform(remark := _remark(explainer, names.tolist()))
+        if model.focus is not None and (self.top or page):
+            inform(f"Instances are ranked by how much they speak for {names[model.focus]!r}.")
         if store.schema.text and not store.schema.text.keeps_text:
             notify(
                 f"{self.data.name} was made with --drop-text, so no text is shown. For that, "
                 "explain the original files."
             )
-        task = _Task(explainer, len(names), self.top, wants_highlights=page is not None)
+        task = _Task(
+            explainer, len(names), model.focus, self.top, wants_highlights=page is not None
+        )
         results = engine.map("contributions", task, [block.with_texts() for block in blocks])
         best: list[Verdicts] = []
 
@@ -83,7 +86,12 @@ class Explain(DataStep):
         if page is None:  # Printed rows do not make a page that was there already a new one.
             return wrote and (self.out is not None or self.report is None)
         html = highlights_page(
-            best[0], names.tolist(), model=self.model, data=self.data.name, remark=remark
+            best[0],
+            names.tolist(),
+            model.focus,
+            model=self.model,
+            data=self.data.name,
+            remark=remark,
         )
         return page.write_bytes(html.encode() + stamp)
 
@@ -107,13 +115,14 @@ class Explain(DataStep):
 class _Task:
     explainer: Explainer
     n_classes: int
+    focus: int | None
     top: int | None
     wants_highlights: bool
 
     def __call__(self, bags: Bags) -> tuple[Verdicts, Verdicts | None]:
         """What goes in the table, and what may go on the page."""
         scores, contributions = self.explainer.explain_block(bags)
-        verdicts = Verdicts.of(bags, *decide(scores), contributions, self.n_classes)
+        verdicts = Verdicts.of(bags, scores, contributions, self.focus)
         return (
             verdicts if self.top is None else verdicts.strongest(self.top),
             highlights_of([verdicts], self.n_classes) if self.wants_highlights else None,

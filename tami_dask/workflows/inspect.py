@@ -82,6 +82,9 @@ def _describe_model(model: dict[str, Any]) -> dict[str, Any]:
         "bags": sum(model["class_counts"]),
         **model["schema"],
         "classes": dict(zip(map(spell, model["classes"]), model["class_counts"], strict=True)),
+        **{
+            key: model[key] for key in ("positive", "cut", "held_out") if model.get(key) is not None
+        },
         "settings": {
             f"{owner}.{name}": value
             for owner, parameters in owners.items()
@@ -97,5 +100,5 @@ def _describe_model(model: dict[str, Any]) -> dict[str, Any]:
 
 def _describe_member(member: dict[str, Any]) -> dict[str, Any]:
     """Without what it shares with its blend."""
-    shared = {"kind", "bags", "classes", *member["schema"]}
+    shared = {"kind", "bags", "classes", "positive", *member["schema"]}
     return {key: value for key, value in _describe_model(member).items() if key not in shared}

@@ -42,7 +42,7 @@ def _graph_of(model_path: str) -> DecisionGraph:
         )
     return DecisionGraph(
         tami.decision_graph_,
-        tami.representative_ids_,
+        tami.representative_ids_ or [None] * tami.representatives_.shape[0],
         n_bags=sum(description["class_counts"]),
         is_approximate=tami.selection_ == "approximate",
     )

@@ -8,7 +8,9 @@ import numpy as np
 
 from tami_dask.classes import spell_all
 from tami_dask.engine.corpus import Corpus
-from tami_dask.models.base import decide
+from tami_dask.errors import inform
+from tami_dask.metrics import decide
+from tami_dask.models.calibration import Calibration
 from tami_dask.workflows.runs import Run
 from tami_dask.workflows.steps import DataStep
 from tami_dask.workflows.tables import Block, TableOutput
@@ -36,7 +38,10 @@ class Predict(DataStep):
         store, engine = run.open(self.data, model.method_.schema_)
         engine = engine.resuming("prediction", run.input_digests)
         scored = model.score_blocks(Corpus.of_store(store), engine, self.data.name)
-        class_names = spell_all(model.classes_)
+        class_names = spell_all(model.class_order_)
+        positive = model.positive_code_
+        if model.calibration_ is not None:
+            inform(_remark(model.calibration_, class_names.tolist(), positive))
 
         def blocks() -> Iterator[Block]:
             for ids, scores in scored:
@@ -45,6 +50,8 @@ class Predict(DataStep):
                 if model.calibration_ is not None:
                     probabilities = model.calibration_.probabilities(scores)
                     block["probability"] = probabilities[np.arange(len(codes)), codes]
+                    if positive is not None:
+                        block[f"probability_{class_names[positive]}"] = probabilities[:, positive]
                 yield block
 
         return self._output().write(blocks())
@@ -52,3 +59,15 @@ class Predict(DataStep):
     def _output(self) -> TableOutput:
         inputs = self.data.all_locations
         return TableOutput.at(self.out, inputs=inputs, overwrite=self.overwrite, raw=self.raw)
+
+
+def _remark(calibration: Calibration, class_names: list[str], positive: int | None) -> str:
+    """Why a predicted class need not be the most probable one."""
+    remark = "The column probability is the predicted class's."
+    if positive is None:
+        return f"{remark} Predictions follow the scores, so another class may be more probable."
+    at_cut = calibration.probabilities(np.zeros((1, 1)))[0, positive]
+    return (
+        f"{remark} The model's cut lies where {class_names[positive]!r} has a probability of "
+        f"{at_cut:.3f}: from there on it is predicted."
+    )

@@ -1,4 +1,5 @@
 import json
+import re
 
 import numpy as np
 import pandas as pd
@@ -214,8 +215,11 @@ def test_a_log_gets_plain_lines_and_a_summary(cli):
     log = cli("fit", "bags.csv", "--out", "new").err
     assert not {"\x1b", "\r"} & set(log)
     assert "bags from 'bag', labels from 'label'" in log
-    stages = log.split("Time by stage:")[1]
-    assert all(name in stages for name in ("reading", "prototypes", "vectors", "svm", "total"))
+    _, trained, figures, times, wrote = log.splitlines()
+    assert trained == "Trained on 60 bags: '-1' 30 (50.0%), '+1' 30 (50.0%)."
+    assert figures.startswith("On 60 held-out bags, for '+1': precision")
+    assert re.fullmatch(r"Time: [\d.]+ s \((\w+ [\d.]+(, )?){5}\)", times)
+    assert wrote == "Wrote new"
 
 
 @pytest.mark.slow

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from tami_dask import ingest
-from tests.helpers import labelled_bags, text_bags, write_json_lines, write_table
+from tests.helpers import labelled_bags, skewed_bags, text_bags, write_json_lines, write_table
 
 BAGS, Y = labelled_bags(30)
 PETS = np.array(["cat", "<dog>"])[Y]
@@ -27,7 +27,7 @@ def tables(tmp_path, monkeypatch):
 def test_one_data_set_gives_a_table_and_confusion_matrices(cli):
     out = cli("evaluate", "pets.csv", "--folds", 3, "--method", "simple-mi").out
     assert "Stratified 3-fold cross-validation" in out
-    assert re.search(r"^pets +simple-mi( +100\.0 ± +0\.0){4} +50\.0 ", out, re.M)
+    assert re.search(r"^pets +simple-mi +cat +100\.0 ± +0\.0( +100\.0){6} +50\.0 ", out, re.M)
     assert re.search(r"^<dog> +15 +0\ncat +0 +15$", out, re.M)
 
 
@@ -126,6 +126,23 @@ def test_bad_input_is_explained(cli, tmp_path, arguments, message):
 
 
 def test_info_plots_a_model_and_still_describes_it(cli, tmp_path):
-    cli("fit", "pets.csv", "--out", "model")
+    cli("fit", "pets.csv", "--out", "model", "--keep-text")
     outcome = cli("info", "model", "--plot", "graph.svg", "--json")
     assert json.loads(outcome.out)["representative_ids"][0] in (tmp_path / "graph.svg").read_text()
+
+
+def test_under_skew_the_figures_are_those_of_the_rare_class(cli):
+    bags, y = skewed_bags(200)
+    ingest(bags, "rare", labels=np.array(["flagged", "ok"])[y])
+    how = "evaluate", "rare", "--method", "simple-mi", "--folds", 2
+    (found,) = json.loads(cli(*how, "--json").out)["results"]
+    assert (found["positive"], found["ranked_by"]) == ("flagged", "f1")
+    assert found["recall"] == pytest.approx(found["confusion"][0][0] / 20)
+    assert 0.2 < found["average_precision"] < 0.8
+    assert re.search(r"Positive +F1 +Precision +Recall +Average precision", cli(*how).out)
+
+    (named,) = json.loads(cli(*how, "--json", "--set", "positive=ok").out)["results"]
+    assert (named["positive"], named["ranked_by"]) == ("ok", "balanced_accuracy")
+    assert named["f1"] > 0.9
+    clash = "--method", "tami", "--set", "tami.positive=ok", "--set", "simple-mi.positive=flagged"
+    assert "Name one class" in cli(*how, *clash, expect=2).err

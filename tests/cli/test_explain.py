@@ -205,7 +205,7 @@ def test_a_terminal_gets_no_control_characters(monkeypatch):
 def test_a_tasks_result_holds_only_its_own_texts(texts):
     shard = open_store(texts[2]).shards[0].with_texts().load()
     own = shard.between(1, 2)
-    verdicts = Verdicts.of(own, np.zeros(1), np.zeros(1), np.zeros(own.sizes[0]), 2)
+    verdicts = Verdicts.of(own, np.zeros((1, 1)), np.zeros(own.sizes[0]), None)
     assert verdicts.bags.texts.to_pylist() == TEXTS[1]
     assert b"<script>" not in pickle.dumps(verdicts)
 
@@ -258,7 +258,17 @@ def test_blocks_that_lost_their_texts_give_none():
 
 def test_info_quotes_the_representatives_safely(cli, tmp_path):
     write_texts(tmp_path / "odd.jsonl", [[HOSTILE + " on" * 5000], ["tea"]], [0, 1])
-    cli("fit", "odd.jsonl", "--set", "n_representatives=2", "--hash-width", 64, "--out", "model")
+    cli(
+        "fit",
+        "odd.jsonl",
+        "--set",
+        "n_representatives=2",
+        "--hash-width",
+        64,
+        "--out",
+        "model",
+        "--keep-text",
+    )
     described = cli("info", "model").out
     assert r'<b0>: =1+1 <script>alert("tea")</script> \x1b[2J\u202e, rain on' in described
     assert "<b1>: tea\n" in described
@@ -268,12 +278,14 @@ def test_info_quotes_the_representatives_safely(cli, tmp_path):
 
 
 @pytest.mark.parametrize("source", [1, 2], ids=["file", "store"])
-def test_a_model_can_be_kept_free_of_text(cli, texts, tmp_path, source):
-    job = f'[fit]\ndata = "{texts[source]}"\nout = "model"\nkeep_text = false'
-    (tmp_path / "job.toml").write_text(job)
-    cli("submit", "job.toml")
-    assert load_model("model").method_.representative_texts_ is None
-    assert load_model(texts[0]).method_.representative_texts_
+def test_a_job_keeps_text_in_a_model_only_on_request(cli, texts, tmp_path, source):
+    for name, line in ("plain", ""), ("quoting", "keep_text = true"):
+        (tmp_path / "job.toml").write_text(
+            f'[fit]\ndata = "{texts[source]}"\nout = "{name}"\n{line}'
+        )
+        cli("submit", "job.toml")
+    assert load_model("plain").method_.representative_texts_ is None
+    assert load_model("quoting").method_.representative_texts_
 
 
 @pytest.mark.slow

@@ -5,6 +5,7 @@ import re
 import signal
 import subprocess
 import sys
+import time
 from contextlib import suppress
 
 import psutil
@@ -64,7 +65,10 @@ def test_a_long_stage_writes_lines_to_a_log_as_it_goes(monkeypatch, capsys):
 def test_a_terminated_fit_leaves_no_process_and_only_its_work(store, tmp_path, cli):
     command = [*COMMAND, "fit", store, "--out", tmp_path / "model", "--workers", "1"]
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
-        assert any(line.startswith("labels") for line in process.stderr)
+        assert any(line.startswith("Dashboard") for line in process.stderr)
+        while not list(tmp_path.glob(".model.run/**/checkpoints/[!.]*")):
+            assert process.poll() is None
+            time.sleep(0.01)
         children = psutil.Process(process.pid).children(recursive=True)
         process.terminate()
         rest = process.stderr.read()

@@ -8,13 +8,22 @@ from tami_dask.evaluation.results import Result
 
 
 def result(dataset="cats", method="tami", accuracy=0.8, **changes):
+    classes = changes.get("classes", ["no", "yes"])
     plain = Result(
         dataset=dataset,
         method=method,
+        positive=classes[-1] if len(classes) == 2 else None,
+        ranked_by="accuracy",
         accuracy=accuracy,
         accuracy_std=0.011,
         balanced_accuracy=0.72,
         balanced_accuracy_std=0.022,
+        precision=0.51,
+        precision_std=0.015,
+        recall=0.82,
+        recall_std=0.028,
+        average_precision=0.57,
+        average_precision_std=0.075,
         f1=0.63,
         f1_std=0.033,
         roc_auc=0.94,
@@ -23,9 +32,11 @@ def result(dataset="cats", method="tami", accuracy=0.8, **changes):
         seconds_std=0.05,
         majority_rate=0.55,
         bags=200,
-        classes=["no", "yes"],
+        groups=None,
+        classes=classes,
         confusion=[[93, 17], [23, 67]],
         roc=(np.linspace(0, 1, 101) ** (1 - accuracy)).tolist(),
+        precision_recall=np.linspace(1, 1 - accuracy, 101).tolist(),
         settings={f"{method}.mu": 0.6, "svm.kernel": "linear"},
         folds=[],
     )

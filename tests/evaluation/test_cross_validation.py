@@ -16,7 +16,7 @@ from tami_dask.methods import proximity, tami
 from tami_dask.models.registry import METHODS
 from tami_dask.models.settings import build_models
 from tami_dask.workflows import runs
-from tests.helpers import labelled_bags, text_bags
+from tests.helpers import labelled_bags, poor_model, text_bags
 
 EVERY_METHOD = [f"--method={name}" for name in METHODS]
 METRICS = ["accuracy", "balanced_accuracy", "f1", "roc_auc"]
@@ -38,6 +38,7 @@ def figures(result, name):
     return [fold[name] for fold in result["folds"]]
 
 
+@poor_model
 @pytest.mark.parametrize("kind", ["numbers", "text"])
 @pytest.mark.parametrize("name", METHODS)
 def test_each_fold_scores_as_a_model_fitted_to_its_training_bags_alone(cli, tmp_path, name, kind):

@@ -66,8 +66,11 @@ def many_classes(count, method="tami"):
 def test_one_method_on_one_data_set():
     page = Page([result()])
     assert "Stratified 10-fold cross-validation, seed 0" in text_of(page.root)
-    scores = ["80.0 ± 1.1", "72.0 ± 2.2", "63.0 ± 3.3", "94.0 ± 4.4", "0.250 ± 0.050"]
-    assert page.rows("results")[1:] == [["cats 200 bags, 2 classes", "55.0", "tami", *scores]]
+    scores = ["80.0 ± 1.1", "72.0 ± 2.2", "51.0 ± 1.5", "82.0 ± 2.8", "63.0 ± 3.3", "57.0 ± 7.5"]
+    scores += ["94.0 ± 4.4", "0.250 ± 0.050"]
+    assert page.rows("results")[1:] == [
+        ["cats 200 bags, 2 classes positive: yes", "55.0", "tami", *scores]
+    ]
     assert "over the folds" in page.text("results")
     assert page.rows("confusion") == [["", "no", "yes"], ["no", "93", "17"], ["yes", "23", "67"]]
     assert page.rows("settings") == [["tami", "tami.mu=0.6 svm.kernel=linear"]]
@@ -79,7 +82,16 @@ def test_one_method_on_one_data_set():
 def test_one_test_run_has_no_spread_and_one_class_no_curve():
     lonely = result(roc=None, roc_auc=None, roc_auc_std=None, seconds=1234.5678)
     page = Page([lonely], Protocol(None, 1, 0, "held.csv", shuffled_labels=True))
-    assert page.rows("results")[1][3:] == ["80.0", "72.0", "63.0", "n/a", "1,235"]
+    assert page.rows("results")[1][3:] == [
+        "80.0",
+        "72.0",
+        "51.0",
+        "82.0",
+        "63.0",
+        "57.0",
+        "n/a",
+        "1,235",
+    ]
     assert "No curve" in page.text("roc")
     assert not page.plots("roc")
     assert "what chance achieves" in text_of(page.root)
@@ -98,6 +110,19 @@ def test_the_accuracy_matrix_marks_the_best_and_their_ties():
     assert "No difference" in page.text("ranks")
     assert "χ²(2) = 3.71, p = 0.156" in page.text("ranks")
     assert b"m1 (1.25)" in page.plots("ranks")[0]
+
+
+def test_under_skew_f1_decides_what_is_marked_and_ranked():
+    found = [
+        result(dataset, method, accuracy, f1=f1, ranked_by="f1")
+        for dataset in ("a", "b")
+        for method, accuracy, f1 in (("idle", 0.975, 0.0), ("keen", 0.96, 0.4))
+    ]
+    page = Page(found)
+    assert page.rows("accuracy")[1] == ["a", "0.0", "40.0", "F1"]
+    assert page.rows("accuracy")[-1] == ["Mean rank", "2.00", "1.00", ""]
+    assert list(map(text_of, page.find("results", "/td[@class='best']"))) == ["40.0 ± 3.3"] * 2
+    assert [b"Recall" in plot for plot in page.plots("precision-recall")] == [True, True]
 
 
 def test_a_method_keeps_its_colour_where_another_has_no_curve():

@@ -5,7 +5,7 @@ import pytest
 
 from tami_dask import InputError, Notice
 from tami_dask.models.registry import METHODS, assemble
-from tests.helpers import labelled_bags
+from tests.helpers import labelled_bags, poor_model
 
 NO_COUNTS = [0, -1, 2.5, True, "3"]
 NOT_POSITIVE = [0, -0.5, np.nan, np.inf, True, "wide"]
@@ -29,6 +29,7 @@ def test_a_bad_setting_is_named_before_any_data_is_read(name, key):
             assemble(name, {key: value}, {}).fit("no bags")
 
 
+@poor_model
 @pytest.mark.parametrize(
     ("name", "key", "available"),
     [

@@ -86,7 +86,7 @@ def test_a_blend_takes_either_layout_and_checks_the_width():
 
 def test_a_blend_is_described_and_explained(cli, tmp_path):
     model, bags = blend("text")
-    model.save(tmp_path)
+    model.save(tmp_path, keep_text=True)
     members = json.loads(cli("info", tmp_path, "--json").out)["members"]
     assert [member["method"] for member in members] == ["tami", "witness", "simple-mi"]
     assert members[0]["representative_texts"][0] in cli("info", tmp_path).out

@@ -1,9 +1,11 @@
 import pickle
 
 import numpy as np
+import pandas as pd
 import pytest
 from sklearn.base import clone, is_classifier
 from sklearn.exceptions import NotFittedError
+from sklearn.metrics import get_scorer
 from sklearn.model_selection import (
     GridSearchCV,
     RepeatedStratifiedKFold,
@@ -14,9 +16,9 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer
 from sklearn.svm import SVC
 
-from tami_dask import TAMI, BagClassifier, InputError, Notice, ingest, read_bags
+from tami_dask import TAMI, BagClassifier, InputError, Notice, ingest, load_model, read_bags
 from tami_dask.solvers import svm
-from tests.helpers import as_sparse, labelled_bags
+from tests.helpers import as_sparse, labelled_bags, poor_model
 
 BAGS, Y = labelled_bags()
 
@@ -58,6 +60,7 @@ def test_pipelines(bags):
         assert cross_val_score(pipeline, bags, Y, cv=3, error_score="raise").mean() > 0.9
 
 
+@poor_model
 def test_grid_search(bags):
     grid = {"method__n_representatives": np.array([40, 1]), "C": [1.0]}
     search = GridSearchCV(BagClassifier(), grid, cv=3, scoring="roc_auc", error_score="raise")
@@ -87,6 +90,7 @@ def test_several_classes_with_text_labels(layout, kernel, solver):
     assert model.score(layout(new), names[new_y]) > 0.9
 
 
+@poor_model
 @pytest.mark.parametrize("solver", ["exact", "incremental"])
 def test_class_weights_raise_the_rare_class(solver):
     random = np.random.default_rng(0)
@@ -95,7 +99,7 @@ def test_class_weights_raise_the_rare_class(solver):
 
     def recall(class_weight):
         return (
-            good_model(solver=solver, class_weight=class_weight)
+            good_model(solver=solver, class_weight=class_weight, threshold="none")
             .fit(bags, y)
             .predict(bags[y])
             .mean()
@@ -121,11 +125,42 @@ def test_unlabelled_bags_are_left_out(tmp_path):
     np.testing.assert_array_equal(model.decision_function(store), expected)
 
 
-def test_text_labels_that_roc_auc_would_misorder_give_a_notice():
-    with pytest.warns(Notice, match="roc_auc"):
-        model = good_model().fit(BAGS, np.array(["9", "10"])[Y])
-    assert model.classes_.tolist() == ["9", "10"]
-    assert ((model.decision_function(BAGS) > 0) == Y).mean() > 0.9
+@pytest.mark.parametrize("names", [["9", "10"], ["-1", "+1"], ["8", "9", "10"]], ids=str)
+def test_scikit_learn_scores_numbers_that_are_written_as_text(names, tmp_path):
+    bags, codes = labelled_bags(n_classes=len(names))
+    y = np.array(names)[codes]
+    good_model(probability=True).fit(bags, y).save(tmp_path)
+    model = load_model(tmp_path)
+    assert model.classes_.tolist() == sorted(names)
+    assert get_scorer("roc_auc" if len(names) == 2 else "roc_auc_ovr")(model, bags, y) > 0.95
+    assert (model.classes_[model.predict_proba(bags).argmax(axis=1)] == y).mean() > 0.9
+    scores, why = model.decision_function(bags), model.explain(bags)
+    chosen = (scores > 0).astype(int) if scores.ndim == 1 else scores.argmax(axis=1)
+    np.testing.assert_array_equal(model.classes_[chosen], model.predict(bags))
+    totals = why.intercepts + [shares.sum() for shares in why.contributions]
+    np.testing.assert_allclose(totals, scores if scores.ndim == 1 else scores.max(1), atol=1e-4)
+
+
+def test_the_commands_order_numbers_by_value(cli, tmp_path):
+    ingest(BAGS, tmp_path / "store", labels=np.array(["-1", "+1"])[Y])
+    cli("fit", tmp_path / "store", "--out", tmp_path / "model")
+    rows = cli("predict", tmp_path / "model", tmp_path / "store").rows
+    assert {(row["prediction"], float(row["score"]) > 0) for row in rows} == {
+        ("-1", False),
+        ("+1", True),
+    }
+
+
+def test_labels_by_id_are_matched_in_fit_and_score(tmp_path):
+    store = ingest(BAGS, tmp_path, ids=[f"b{number}" for number in range(60)])
+    by_id = pd.Series(Y, index=store.ids).sample(frac=1, random_state=0)
+    expected = good_model().fit(BAGS, Y)
+    for y in by_id, by_id.to_dict():
+        model = good_model().fit(store, y)
+        np.testing.assert_array_equal(
+            model.decision_function(BAGS), expected.decision_function(BAGS)
+        )
+        assert model.score(store, y) == expected.score(BAGS, Y) > 0.9
 
 
 @pytest.mark.parametrize(

@@ -23,7 +23,7 @@ from tami_dask.ingestion.api import as_corpus
 from tami_dask.methods.sizes import Sizes
 from tami_dask.models.registry import METHODS, assemble, method_names, parameters_of
 from tami_dask.targets import TrainingSet
-from tests.helpers import as_sparse, contents, dense, labelled_bags, text_bags
+from tests.helpers import as_sparse, contents, dense, labelled_bags, poor_model, text_bags
 
 
 @pytest.fixture(params=[name for name in method_names() if name != "auto"])
@@ -133,6 +133,7 @@ def test_a_second_fit_forgets_the_first(name):
     assert_close(model.decision_function(NEW), fitted(name).decision_function(NEW), 0)
 
 
+@poor_model
 def test_cross_validation_and_grid_search(name):
     folds = StratifiedKFold(2, shuffle=True, random_state=0)
     scores = cross_val_score(model_of(name), BAGS, Y, cv=folds, scoring="roc_auc")
@@ -156,6 +157,7 @@ def test_it_learns_an_easy_task(name, task):
     assert fitted(name, task).score(*TASKS[task](1)) >= 0.9
 
 
+@poor_model
 def test_on_random_labels_held_out_accuracy_is_at_chance(name):
     random = np.random.default_rng(0)
     corpus, _ = read_bags(random.normal(size=(200, 2, 30)))
@@ -172,6 +174,7 @@ def test_the_unit_of_the_data_does_not_matter(name):
         assert_close(found, fitted(name).decision_function(NEW), 1e-2)
 
 
+@poor_model
 @pytest.mark.parametrize("layout", [list, as_sparse])
 @pytest.mark.parametrize(
     "bags",
@@ -285,6 +288,7 @@ def entry_bytes(rows):
     return rows.data.nbytes + rows.indices.nbytes if sparse.issparse(rows) else rows.nbytes
 
 
+@poor_model
 def test_wide_sparse_data_is_never_made_dense(name):
     bags = [sparse.random_array((3, 2**20), density=1e-5, rng=seed) for seed in range(40)]
     fitted(name, "sparse")  # Compiles.

@@ -7,6 +7,7 @@ from tami_dask import ELDB, BagClassifier, InputError
 from tami_dask.engine.sampling import sample_positions
 from tami_dask.kernels import references
 from tami_dask.methods.discriminative_bags import base_and_stream
+from tests.helpers import poor_model
 from tests.methods.cases import Case, awkward_cases, noisy_case, on_real_data, real_case
 from tests.oracles import eldb as oracle
 from tests.oracles.shared import distance_table
@@ -90,6 +91,7 @@ def test_bags_that_span_tiles(monkeypatch):
     assert_like_oracle(eldb(psi=12), noisy_case(), noisy_case(20, seed=1).bags)
 
 
+@poor_model
 @given(
     awkward_cases(),
     st.builds(

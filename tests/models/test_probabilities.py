@@ -3,12 +3,12 @@ import pytest
 from scipy.special import softmax
 from sklearn.model_selection import cross_val_score
 
-from tami_dask import ELDB, BagClassifier, InputError, SimpleMI, Witness, ingest, load_model
+from tami_dask import ELDB, BagClassifier, InputError, Notice, SimpleMI, Witness, ingest, load_model
 from tami_dask.engine.engine import Engine
 from tami_dask.ingestion.api import as_corpus
 from tami_dask.models.held_out import Validation
 from tami_dask.targets import TrainingSet
-from tests.helpers import labelled_bags
+from tests.helpers import labelled_bags, poor_model
 
 BAGS, Y = labelled_bags()
 
@@ -34,6 +34,7 @@ def test_probabilities_are_near_the_true_ones(kind, priors, class_weight):
     assert abs(found - truth).mean() < 0.03
 
 
+@poor_model
 @pytest.mark.parametrize("model", [BagClassifier(SimpleMI(), C=100), Witness(C=100)], ids=repr)
 def test_a_model_that_memorised_noise_is_not_confident(model):
     bags, y = np.random.default_rng(0).normal(size=(120, 1, 400)), np.arange(120) % 2
@@ -74,7 +75,8 @@ def test_predict_gives_the_probability_of_its_prediction(cli, tmp_path):
 
 
 def test_a_class_of_one_bag_is_never_held_out():
-    model = BagClassifier(probability=True).fit(BAGS, [2, *Y[1:]])
+    with pytest.warns(Notice, match="never names '2'"):
+        model = BagClassifier(probability=True).fit(BAGS, [2, *Y[1:]])
     assert model.predict_proba(BAGS)[1:, 2].max() < 0.1
     with pytest.raises(InputError, match="at least two bags in each of two classes"):
         model.fit(BAGS, [0, *[1] * 59])

@@ -1,8 +1,12 @@
+import re
+
 import numpy as np
 import pytest
 
-from tami_dask import TAMI, BagClassifier, InputError, load_model
-from tests.helpers import as_sparse, contents, flip_bit, labelled_bags
+from tami_dask import TAMI, BagClassifier, InputError, ingest, load_model
+from tami_dask.models.blend import Blend
+from tami_dask.models.registry import assemble, method_names
+from tests.helpers import as_sparse, contents, flip_bit, labelled_bags, text_bags
 
 BAGS, Y = labelled_bags()
 
@@ -46,3 +50,19 @@ def test_a_flipped_bit_in_the_weights_is_named(tmp_path):
     flip_bit(tmp_path / "arrays/svm.weights/c/0/0")
     with pytest.raises(InputError, match=r"svm\.weights is damaged"):
         load_model(tmp_path)
+
+
+@pytest.mark.parametrize("name", [*(name for name in method_names() if name != "auto"), "blend"])
+def test_a_saved_model_names_and_quotes_no_bag_unless_asked(name, tmp_path):
+    users, y = text_bags()
+    ids = [f"account-{number}" for number in range(len(users))]
+    corpus = ingest(users, tmp_path / "store", ids=ids, hash_width=64)
+    model = Blend([BagClassifier()], [1]) if name == "blend" else assemble(name, {}, {})
+    model.fit(corpus, y).save(tmp_path / "plain")
+    model.save(tmp_path / "asked", keep_text=True)
+    plain, asked = (b"".join(contents(tmp_path / each).values()) for each in ("plain", "asked"))
+    assert not re.search(rb"account-|word\d", plain)
+    assert (b"account-" in asked) == (name in ("tami", "eldb", "bamic", "blend"))
+    np.testing.assert_array_equal(
+        load_model(tmp_path / "plain").predict(users), model.predict(users)
+    )

@@ -14,7 +14,7 @@ from tami_dask.models.registry import settings_of
 from tami_dask.models.selection import rounds
 from tami_dask.models.settings import build_models
 from tami_dask.models.svm_model import SVMModel
-from tests.helpers import labelled_bags
+from tests.helpers import labelled_bags, poor_model
 
 MEAN = BagClassifier(SimpleMI())
 KERNELS = {"kernel": ["linear", "rbf"]}
@@ -43,6 +43,7 @@ def test_the_winner_is_an_ordinary_model_trained_on_all_bags(tmp_path):
         np.testing.assert_array_equal(model.decision_function(BAGS), plain.decision_function(BAGS))
 
 
+@poor_model
 def test_the_baseline_is_shown_but_cannot_win():
     bags, y = labelled_bags()
     search = Search(BagClassifier(kernel="rbf"), {"gamma": [1e7, 1e8]}).fit(bags, y)
@@ -50,6 +51,7 @@ def test_the_baseline_is_shown_but_cannot_win():
     assert search.model_.gamma in (1e7, 1e8)
 
 
+@poor_model
 def test_the_figures_come_from_bags_that_were_held_out():
     noise, y = np.random.default_rng(0).normal(size=(200, 1, 300)), np.arange(200) % 2
     search = Search(MEAN, {"C": [100, 1000]}).fit(noise, y)
@@ -88,6 +90,7 @@ def a_second_a_fit(monkeypatch):
     return now
 
 
+@poor_model
 @pytest.mark.parametrize(("budget", "n_tried"), [(1e-3, 1), (12, 2), (17, 3)])
 def test_a_budget_ends_the_search_but_not_before_one_candidate(a_second_a_fit, budget, n_tried):
     with pytest.warns(Notice, match=f"ran out after {n_tried} of 4 models"):
@@ -118,11 +121,12 @@ def test_a_round_that_the_budget_cuts_short_does_not_decide(a_second_a_fit, monk
         assert Auto(budget=500).fit(*inside_or_outside(800)).model_.kernel == "rbf"
 
 
+@poor_model
 def test_a_winner_without_room_for_all_bags_gives_way(monkeypatch):
-    def refuse_all_bags(model, training, engine):
+    def refuse_all_bags(model, training, *others):
         if model.kernel == "rbf" and len(training.targets) == len(Y):
             raise NoRoomError("Too large.")
-        return train(model, training, engine)
+        return train(model, training, *others)
 
     train = SVMModel.train_machines
     monkeypatch.setattr(SVMModel, "train_machines", refuse_all_bags)
@@ -130,6 +134,7 @@ def test_a_winner_without_room_for_all_bags_gives_way(monkeypatch):
         assert Search(MEAN, KERNELS).fit(BAGS, Y).model_.kernel == "linear"
 
 
+@poor_model
 def test_a_candidate_that_does_not_fit_in_memory_is_left_out_aloud():
     search = Search(BagClassifier(SimpleMI(), solver="exact"), KERNELS)
     with pytest.warns(Notice, match="Left out kernel=rbf: The exact solver needs"):
@@ -216,9 +221,9 @@ def test_a_search_in_evaluate_never_sees_the_test_fold(cli, tmp_path, monkeypatc
     ingest(BAGS, tmp_path, labels=Y)
     seen, train = [], SVMModel.train_machines
 
-    def watched(model, training, engine):
+    def watched(model, training, *others):
         seen.append(set(training.corpus.ids))
-        return train(model, training, engine)
+        return train(model, training, *others)
 
     monkeypatch.setattr(SVMModel, "train_machines", watched)
     said = cli("evaluate", tmp_path, "--folds", 2, "--method", "simple-mi", "--set", "C=1,2").out

@@ -15,7 +15,7 @@ from tami_dask.kernels.fingerprints import fingerprints
 from tami_dask.models.witness.instance_folds import InstanceFolds
 from tami_dask.solvers import pooled
 from tami_dask.targets import TrainingSet
-from tests.helpers import as_sparse, labelled_bags
+from tests.helpers import as_sparse, labelled_bags, poor_model
 from tests.models.witnesses import witness_bags
 
 BAGS, Y = witness_bags(300)
@@ -58,6 +58,7 @@ def test_the_witnesses_may_be_in_the_first_class(model, tmp_path):
     assert flipped.explain(NEW[-1:]).contributions[0].argmin() == 0
 
 
+@poor_model
 def test_the_class_of_the_witnesses_can_be_named():
     assert Witness(positive=0).fit(BAGS, Y).witness_class_ == 0
     with pytest.raises(InputError, match="positive names 'spam', but the classes are '0', '1'"):
@@ -90,7 +91,7 @@ def test_memorised_copies_do_not_lift_the_threshold():
 def test_copies_share_a_fold_unless_they_are_common():
     bags = [np.array([[index + 1.0], [-(index // 2) - 1], [0]]) for index in range(60)]
     training = TrainingSet.of(as_corpus(bags), np.arange(60) % 2, Engine())
-    dealt = InstanceFolds.deal(training.corpus, training.targets, 0, Engine())
+    dealt = InstanceFolds.deal(training, 0, Engine())
     own, shared, common = dealt.blocks[0].load().instances.reshape(60, 3).T
     assert np.bincount(own.astype(int)).tolist() == [20, 20, 20]
     assert (shared[::2] == shared[1::2]).all()
@@ -128,6 +129,7 @@ def test_it_reaches_the_minimum_of_its_objective(layout, monkeypatch):
     np.testing.assert_allclose(model.decision_function(bags), 2 * scores(best), atol=1e-3)
 
 
+@poor_model
 @pytest.mark.parametrize("layout", [list, as_sparse])
 def test_the_rbf_kernel_finds_witnesses_that_no_line_can(layout, tmp_path):
     def rings(seed):
@@ -141,6 +143,7 @@ def test_the_rbf_kernel_finds_witnesses_that_no_line_can(layout, tmp_path):
     assert Witness().fit(*rings(0)).score(*rings(1)) < 0.75
 
 
+@poor_model
 def test_scaling_by_column_finds_a_witness_in_a_small_one():
     units = np.array([1e-2, *[1] * 9], dtype=np.float32)
     bags, new = ([bag * units for bag in each] for each in (BAGS, NEW))

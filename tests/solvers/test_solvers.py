@@ -19,7 +19,7 @@ from tami_dask.solvers.incremental import solve_incrementally
 from tami_dask.solvers.problem import Problem
 from tami_dask.solvers.rbf import Nystroem
 from tami_dask.workflows.demo import digit_bags
-from tests.helpers import as_sparse, labelled_bags
+from tests.helpers import as_sparse, labelled_bags, poor_model
 
 
 @pytest.mark.parametrize("layout", [list, as_sparse])
@@ -107,6 +107,7 @@ def test_nystroem_features_reproduce_the_kernel_on_their_landmarks():
     np.testing.assert_allclose(features @ features.T, rbf_kernel(rows, gamma=0.7), atol=1e-4)
 
 
+@poor_model
 @pytest.mark.parametrize("layout", [list, as_sparse])
 def test_incremental_rbf_learns_what_a_line_cannot(layout):
     points = np.random.default_rng(0).uniform(-1, 1, size=(900, 1, 2))

@@ -8,9 +8,9 @@ from tami_dask import TAMI, BagClassifier, InputError
 from tami_dask.methods import peak_graph
 from tami_dask.models.registry import METHODS
 from tami_dask.workflows.plot import plot_model
-from tests.helpers import ROOT, labelled_bags
+from tests.helpers import ROOT, labelled_bags, poor_model
 
-pytestmark = pytest.mark.filterwarnings("error::UserWarning")
+pytestmark = [pytest.mark.filterwarnings("error::UserWarning"), poor_model]
 
 BAGS, Y = labelled_bags()
 ODD_IDS = ["<b>$x^{$", "_猫\x00\n", "a" * 500 + "z"]
@@ -20,7 +20,7 @@ ODD_IDS = ["<b>$x^{$", "_猫\x00\n", "a" * 500 + "z"]
 def model(tmp_path_factory):
     path, fitted = tmp_path_factory.mktemp("model"), BagClassifier().fit(BAGS, Y)
     fitted.method_.representative_ids_ = ODD_IDS
-    fitted.save(path)
+    fitted.save(path, keep_text=True)
     return str(path)
 
 
@@ -67,12 +67,12 @@ def test_estimates_bounds_and_samples_are_called_so(tmp_path, monkeypatch):
     method = TAMI(30, selection="approximate")
     BagClassifier(method).fit(points, np.arange(500) % 2).save(tmp_path / "model")
     text = text_of_plot(tmp_path / "model", tmp_path)
-    for phrase in "Estimated density", "Upper bound", "of 500 prototypes", "#25:", "and 5 more":
+    for phrase in "Estimated density", "Upper bound", "of 500 prototypes", "#25\n", "and 5 more":
         assert phrase in text
 
 
 def test_identical_bags_that_are_all_representatives(tmp_path):
-    BagClassifier(TAMI(2)).fit(np.ones((2, 1, 2)), [0, 1]).save(tmp_path / "model")
+    BagClassifier(TAMI(2)).fit(np.ones((2, 1, 2)), [0, 1]).save(tmp_path / "model", keep_text=True)
     assert "#2: bag 1" in text_of_plot(tmp_path / "model", tmp_path)
 
 

@@ -12,6 +12,7 @@ from tami_dask.engine.shards import coalesce
 from tami_dask.errors import notify
 from tami_dask.folds import ranks_within_classes
 from tami_dask.models.base import BagModel
+from tami_dask.models.cuts import Aim
 from tami_dask.models.held_out import Validation
 from tami_dask.models.selection.results import BASELINE, Result
 from tami_dask.targets import TrainingSet
@@ -35,6 +36,7 @@ class Contest:
     baseline: BagModel
     """It is in every round, and can win only if it is a candidate too."""
     class_weight: object
+    aim: Aim | None
     n_folds: int
     budget: float | None
     seed: int
@@ -64,7 +66,9 @@ class Contest:
                 for name in due:
                     if self._is_spent(record.seconds) and (number or self._ranked(found)):
                         break
-                    found[name] = Result.of(name, next(attempts), validation, class_weights)
+                    found[name] = Result.of(
+                        name, next(attempts), validation, class_weights, self.aim
+                    )
                     record.seconds = time.perf_counter() - started
                     checkpoint.save(record)
                     advance(1)
@@ -76,7 +80,7 @@ class Contest:
                 )
                 if number and not found.keys() >= set(names[:2]):  # The leaders have not met.
                     break
-            rounds.append(sorted(found.values(), key=lambda result: result.loss))
+            rounds.append(sorted(found.values(), key=lambda result: result.rank))
             ranked = self._ranked(found)
             names = ranked[: max(math.ceil(len(ranked) / 2), 2)]
             if not names:
@@ -85,7 +89,7 @@ class Contest:
 
     def _ranked(self, found: Mapping[str, Result]) -> list[str]:
         scored = [n for n, result in found.items() if n in self.candidates and not result.refusal]
-        return sorted(scored, key=lambda name: found[name].loss)
+        return sorted(scored, key=lambda name: found[name].rank)
 
     def _is_spent(self, seconds: float) -> bool:
         return self.budget is not None and seconds >= self.budget

@@ -11,6 +11,7 @@ from tami_dask.classes import spell
 from tami_dask.errors import InputError, notify
 from tami_dask.models.base import BagModel
 from tami_dask.models.selection.base import Selection
+from tami_dask.models.trainable import Trainable
 
 MOST_COMBINATIONS = 1_000
 
@@ -21,7 +22,8 @@ class Search(Selection):
     Parameters
     ----------
     model : BagClassifier, ELDB or Witness
-        Its ``class_weight`` and ``probability`` hold for the search too.
+        Its ``class_weight``, ``positive``, ``threshold`` and ``probability`` hold for the search
+        too.
     grid : dict
         For each parameter, named as for ``model.set_params``, its values. Every combination that
         the model takes is a candidate.
@@ -64,18 +66,26 @@ class Search(Selection):
         return self.model.class_weight
 
     @property
+    def positive(self) -> Any:
+        return self.model.positive
+
+    @property
+    def threshold(self) -> str | None:  # type: ignore[override]
+        return self.model.threshold
+
+    @property
     def probability(self) -> bool:  # type: ignore[override]
         return self.model.probability
 
     def seed(self) -> int:
         return self.model.seed() if self.random_state is None else super().seed()
 
-    def candidates(self, n_features: int) -> dict[str, BagModel]:  # noqa: ARG002
+    def candidates(self, n_features: int) -> dict[str, Trainable]:  # noqa: ARG002
         return {name: model for name, model in self._combinations().items() if not _fault(model)}
 
     def check_parameters(self) -> None:
         """A value that no combination can take is an error. Other misfits are left out."""
-        if not isinstance(self.model, BagModel) or isinstance(self.model, Selection):
+        if not isinstance(self.model, Trainable):
             raise InputError(f"model must be a BagClassifier, ELDB or Witness, not {self.model!r}.")
         super().check_parameters()
         self._check_grid()
@@ -92,7 +102,7 @@ class Search(Selection):
         if not isinstance(self.grid, Mapping) or not self.grid:
             raise InputError("grid must name a parameter and its values, as in {'C': [1, 10]}.")
         for key, values in self.grid.items():
-            if key in ("probability", "random_state"):
+            if key in ("threshold", "probability", "random_state"):
                 raise InputError(f"{key} cannot be searched. Give it one value.")
             if not isinstance(values, list | tuple | range | np.ndarray) or len(values) == 0:
                 raise InputError(f"{key} needs a list of values to search, not {values!r}.")
@@ -103,7 +113,7 @@ class Search(Selection):
                 f"The values make {count:,} combinations. Search at most {MOST_COMBINATIONS:,}."
             )
 
-    def _combinations(self) -> dict[str, BagModel]:
+    def _combinations(self) -> dict[str, Trainable]:
         models = {}
         for values in itertools.product(*self.grid.values()):
             settings = dict(zip(self.grid, values, strict=True))

@@ -6,10 +6,12 @@ import numpy as np
 
 from tami_dask.checks import check_choice, check_count, check_positive
 from tami_dask.engine.engine import Engine
-from tami_dask.errors import InputError, inform
+from tami_dask.errors import inform
 from tami_dask.methods.fitted import with_idf
+from tami_dask.methods.scales import point_out_scales
 from tami_dask.methods.sizes import Sizes
 from tami_dask.models.calibration import HeldOutScores
+from tami_dask.models.held_out import Validation
 from tami_dask.models.trainable import Trainable
 from tami_dask.models.witness.scorer import StrongestInstances
 from tami_dask.models.witness.training import Trainer
@@ -26,7 +28,8 @@ class Witness(Trainable):
     Parameters
     ----------
     positive : class or None
-        Of two classes, the one whose bags hold the witnesses. None tries both.
+        Of two classes, the one to look for, whose bags hold the witnesses. None tries both for
+        witnesses, and looks for a class as `BagClassifier` does.
     sharpness : float
         How much the strongest instance dominates in training. Near 0, all count alike.
     C : float
@@ -40,7 +43,7 @@ class Witness(Trainable):
         The cap on passes over the instances, for each of the machines that are trained.
     n_landmarks : int
         The number of Nyström features for "rbf".
-    class_weight, probability, random_state
+    class_weight, threshold, probability, random_state
         As in `BagClassifier`.
 
     Attributes
@@ -72,6 +75,7 @@ class Witness(Trainable):
         max_epochs: int = 200,
         n_landmarks: int = 300,
         class_weight: Any = None,
+        threshold: str | None = "auto",
         probability: bool = False,
         random_state: Any = None,
     ) -> None:
@@ -84,6 +88,7 @@ class Witness(Trainable):
         self.max_epochs = max_epochs
         self.n_landmarks = n_landmarks
         self.class_weight = class_weight
+        self.threshold = threshold
         self.probability = probability
         self.random_state = random_state
 
@@ -111,13 +116,23 @@ class Witness(Trainable):
         row_bytes = self.n_landmarks * sizes.schema.itemsize
         return self.n_landmarks, row_bytes * sizes.n_instances // sizes.n_bags
 
-    def train_machines(self, training: TrainingSet, engine: Engine) -> HeldOutScores | None:
+    def check_data(self, training: TrainingSet, engine: Engine) -> None:
+        super().check_data(training, engine)
+        if self.scaling != "columns":
+            point_out_scales(training.corpus, engine, "scaling=columns")
+
+    def train_machines(
+        self,
+        training: TrainingSet,
+        engine: Engine,
+        validation: Validation | None,  # noqa: ARG002
+    ) -> HeldOutScores | None:
         names = "sharpness", "C", "kernel", "gamma", "scaling", "max_epochs", "n_landmarks"
         trainer = Trainer(
             **{name: getattr(self, name) for name in names},
-            targets=training.targets,
+            training=training,
             class_weights=training.class_weights(self.class_weight),
-            positive=self._code_of_positive(training),
+            positive=None if self.positive is None else training.positive_code(self.positive),
         )
         method = self.new_method()
         method.schema_ = training.corpus.schema.without_texts()
@@ -133,12 +148,3 @@ class Witness(Trainable):
         self.machines_ = Machines(np.eye(method.n_outputs), np.zeros(method.n_outputs))
         self.solver_, self.n_epochs_ = "pooled", trained.n_passes
         return trained.held_out
-
-    def _code_of_positive(self, training: TrainingSet) -> int | None:
-        if self.positive is None:
-            return None
-        if len(training.classes) > 2:
-            raise InputError(
-                f"positive is for two classes, but there are {len(training.classes)}. Leave it out."
-            )
-        return training.code_named_by("positive", self.positive)

@@ -14,7 +14,7 @@ from tami_dask.engine.executors import Result
 from tami_dask.engine.scratch import Scratch
 from tami_dask.engine.shards import Shard
 from tami_dask.kernels.pooling import log_mean_exp
-from tami_dask.models.witness.instance_folds import N_FOLDS, NO_FOLD, InstanceFolds
+from tami_dask.models.witness.instance_folds import N_FOLDS, InstanceFolds
 from tami_dask.solvers.pooled import Line, PooledProblem
 
 
@@ -85,4 +85,4 @@ def _save_rest(
 def _score_fold(fold: int, line: Line, bags: Bags, folds: Bags) -> Array:
     """The sample's instances: 0 for those of other folds."""
     scores = np.where(folds.instances[:, 0] == fold, line.scores(bags.instances), 0)
-    return scores[np.repeat(folds.columns["fold"] != NO_FOLD, bags.sizes)]
+    return scores[np.repeat(folds.columns["sampled"], bags.sizes)]

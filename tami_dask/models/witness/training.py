@@ -1,6 +1,6 @@
 """From labelled bags to machines that give each instance its log-odds."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -11,6 +11,7 @@ from tami_dask.engine.blas import one_blas_thread
 from tami_dask.engine.corpus import Corpus
 from tami_dask.engine.engine import Engine
 from tami_dask.errors import notify
+from tami_dask.folds import groups_per_class
 from tami_dask.kernels.pooling import log_mean_exp
 from tami_dask.models.calibration import HeldOutScores
 from tami_dask.models.witness.instance_folds import N_FOLDS, InstanceFolds
@@ -19,6 +20,7 @@ from tami_dask.models.witness.threshold import held_out_scores, slope_and_offset
 from tami_dask.solvers.pooled import Line, PooledProblem
 from tami_dask.solvers.problem import Machines
 from tami_dask.solvers.scaling import moments_of
+from tami_dask.targets import TrainingSet
 
 _FEWEST_BAGS_FOR_THRESHOLD = N_FOLDS
 _CLEARLY_LOWER = 0.98
@@ -45,7 +47,7 @@ class Trainer:
     scaling: str | None
     max_epochs: int
     n_landmarks: int
-    targets: Array
+    training: TrainingSet
     class_weights: Array
     positive: int | None
 
@@ -59,7 +61,7 @@ class Trainer:
         as_features = partial(_as_features, space, self.class_weights)
         blocks = engine.persist("features", as_features, corpus.shards)
         moments = engine.add_up("features", moments_of, blocks)
-        total_weight = self.class_weights[self.targets].sum()
+        total_weight = self.class_weights[self.training.targets].sum()
         problem = PooledProblem(
             self.sharpness, moments.means, moments.variances, self.C, total_weight, self.max_epochs
         )
@@ -70,11 +72,11 @@ class Trainer:
             notify(f"The SVM had not converged after {self.max_epochs} passes. Raise max_epochs.")
 
         cuts, held_out = np.tile([self.sharpness, 0.0], (len(lines), 1)), None
-        counts = np.bincount(self.targets)
+        counts = groups_per_class(self.training.targets, self.training.groups)
         if np.sort(counts)[-2] >= _FEWEST_BAGS_FOR_THRESHOLD:
-            folds = InstanceFolds.deal(corpus, self.targets, seed, engine)
-            targets = self.targets[folds.positions]
-            stands_for = (counts / np.bincount(targets))[targets]
+            folds = InstanceFolds.deal(replace(self.training, corpus=corpus), seed, engine)
+            targets = self.training.targets[folds.positions]
+            stands_for = (self.training.counts / np.bincount(targets))[targets]
             stands_for /= stands_for.mean()
             weights, odds = stands_for * self.class_weights[targets], []
             for line, cut in zip(lines, cuts, strict=True):
@@ -86,8 +88,9 @@ class Trainer:
                 odds.append(log_mean_exp(cut[0] * scores + cut[1], folds.offsets)[0])
             held_out = HeldOutScores(sign * np.column_stack(odds), targets, stands_for)
         if counts.min() < _FEWEST_BAGS_FOR_THRESHOLD:
+            noun = "bag" if self.training.groups is None else "group"
             notify(
-                f"A class has only {counts.min()} bag(s), too few to learn where to cut its "
+                f"A class has only {counts.min()} {noun}(s), too few to learn where to cut its "
                 "scores. They may rank new bags well and yet flag too few."
             )
         weights = cuts[:, :1] * [line.weights for line in lines]

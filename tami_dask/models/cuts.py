@@ -1,0 +1,171 @@
+"""Where to cut a model's scores: what the parameter ``threshold`` aims at, and how to get there."""
+
+import re
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from tami_dask.bags import Array
+from tami_dask.errors import InputError, notify
+from tami_dask.metrics import Scores, confusion_of, decide, sign_of
+from tami_dask.models.calibration import Calibration, HeldOutScores
+from tami_dask.targets import TrainingSet
+
+_DEMAND = re.compile(r"(precision|recall): *(\d*\.?\d+)")
+_NEARLY_BEST = 0.8
+"""A fitted curve is not followed to a cut whose held-out F1 is under this share of the best."""
+_FEWEST_FLAGGED = 10
+"""A precision among fewer bags is luck."""
+_ROUNDING = 1e-9
+
+
+def check_threshold(threshold: Any) -> None:
+    if threshold is None or (isinstance(threshold, str) and threshold in ("auto", "f1", "none")):
+        return
+    demand = _DEMAND.fullmatch(threshold) if isinstance(threshold, str) else None
+    if not demand or not 0 < float(demand[2]) <= 1:
+        raise InputError(
+            "threshold must be 'auto', 'f1', 'none', or a demand such as 'precision:0.9' or "
+            f"'recall:0.9' with a share above 0 and at most 1; not {threshold!r}."
+        )
+
+
+@dataclass(frozen=True)
+class Aim:
+    """The best F1, or the most that can be had with a precision or recall of at least ``level``."""
+
+    metric: str
+    level: float
+    positive: int | None
+    """None with more than two classes, where the aim is their mean F1."""
+
+    @classmethod
+    def of(cls, threshold: str | None, positive: Any, training: TrainingSet) -> "Aim | None":
+        """None if the SVM's own cut is to stay."""
+        code = training.positive_code(positive)
+        is_rare = training.is_rare.any() if code is None else training.is_rare[code]
+        if threshold in (None, "none") or (threshold == "auto" and not is_rare):
+            return None
+        if not (demand := _DEMAND.fullmatch(str(threshold))):
+            return cls("f1", 0.0, code)
+        if code is None:
+            raise InputError(
+                f"threshold={threshold} is for two classes, but there are "
+                f"{len(training.classes)}. Use auto, f1 or none."
+            )
+        return cls(demand[1], float(demand[2]), code)
+
+    def cut(self, held_out: HeldOutScores) -> Array:
+        """What to subtract from each machine's scores."""
+        if self.positive is None:
+            return _cuts_for_mean_f1(held_out)
+        sign, curve = sign_of(self.positive), _Curve.of(held_out, self.positive)
+        if self.metric == "f1":
+            cut = curve.nearest_good_cut(_cut_on_fitted_curve(held_out, self.positive))
+        elif self.metric == "precision":
+            cut = curve.cut_for_precision(self.level)
+        else:
+            cut = curve.cut_for_recall(self.level)
+        return np.array([sign * cut])
+
+    def merit(self, scores: Scores) -> float:
+        """What the aim maximises. Below 0, it is how far the demand is missed."""
+        if self.metric == "f1":
+            return scores.f1
+        if (missed := getattr(scores, self.metric) - self.level) < -_ROUNDING:
+            return missed
+        return scores.recall if self.metric == "precision" else scores.precision
+
+
+@dataclass(frozen=True, eq=False)
+class _Curve:
+    """Each way to cut the positive class's scores, from flagging all bags to the fewest."""
+
+    precisions: Array
+    recalls: Array
+    floors: Array
+    """The lowest score that is flagged."""
+    is_credible: Array
+
+    @classmethod
+    def of(cls, held_out: HeldOutScores, positive: int) -> "_Curve":
+        from sklearn.metrics import precision_recall_curve
+
+        scores, is_positive = (
+            sign_of(positive) * held_out.scores[:, 0],
+            held_out.targets == positive,
+        )
+        precisions, recalls, floors = precision_recall_curve(
+            is_positive, scores, sample_weight=held_out.weights
+        )
+        n_flagged = len(scores) - np.searchsorted(np.sort(scores), floors)
+        fewest = min(_FEWEST_FLAGGED, is_positive.sum() // 2)
+        return cls(precisions[:-1], recalls[:-1], floors, n_flagged >= fewest)
+
+    @property
+    def cuts(self) -> Array:
+        """Halfway down to the next score."""
+        below_all = self.floors[0] - (np.ptp(self.floors) or 1)
+        return (self.floors + np.append(below_all, self.floors[:-1])) / 2
+
+    def nearest_good_cut(self, cut: float) -> float:
+        f1 = 2 * self.precisions * self.recalls / (self.precisions + self.recalls + _ROUNDING)
+        good = np.flatnonzero(f1 >= _NEARLY_BEST * f1.max())
+        if np.searchsorted(self.floors, cut, side="right") in good:
+            return cut
+        cuts = self.cuts[good]
+        return float(cuts[np.abs(cuts - cut).argmin()])
+
+    def cut_for_precision(self, level: float) -> float:
+        best = self.precisions[self.is_credible].max()
+        meets = self.is_credible & (self.precisions >= min(level, best) - _ROUNDING)
+        place = self._best(meets, self.recalls, self.precisions)
+        if best < level - _ROUNDING:
+            notify(
+                f"No cut gives a precision of {level:g} on held-out bags. The most is {best:.3f}, "
+                f"with a recall of {self.recalls[place]:.3f}, and the cut is placed there."
+            )
+        return float(self.cuts[place])
+
+    def cut_for_recall(self, level: float) -> float:
+        meets = self.recalls >= level - _ROUNDING
+        return float(self.cuts[self._best(meets, self.precisions, self.recalls)])
+
+    @staticmethod
+    def _best(is_allowed: Array, first: Array, then: Array) -> int:
+        return int(np.lexsort((then, first.round(9), is_allowed))[-1])
+
+
+def _cut_on_fitted_curve(held_out: HeldOutScores, positive: int) -> float:
+    """The cut with the best F1 if a logistic curve gives the bags' probabilities.
+
+    The cut with the best F1 on the bags themselves hugs one of them, and fails on later data.
+    """
+    fitted, sign = Calibration.fit(held_out), sign_of(positive)
+    if fitted.slope == 0:
+        return 0.0
+    order = np.argsort(-sign * held_out.scores[:, 0], kind="stable")
+    weights = held_out.weights[order]
+    hits = np.cumsum(weights * fitted.probabilities(held_out.scores)[order, positive])
+    # A bag raises F1 just if its probability is over half of the best F1.
+    half = (hits / (np.cumsum(weights) + hits[-1])).max()
+    offset = fitted.offsets[positive] - fitted.offsets[1 - positive]
+    return float((np.log(half / (1 - half)) - offset) / fitted.slope)
+
+
+def _cuts_for_mean_f1(held_out: HeldOutScores) -> Array:
+    """Choose by probability over a power of the class's share, with the power that does best."""
+    scores, targets, weights = held_out.scores, held_out.targets, held_out.weights
+    n_classes = scores.shape[1]
+    fitted, candidates = Calibration.fit(held_out), [np.zeros(n_classes)]
+    if fitted.slope > 0:
+        log_shares = np.log(weights @ fitted.probabilities(scores) + _ROUNDING)
+        for power in np.linspace(0, 1, 11):
+            cuts = (power * log_shares - fitted.offsets) / fitted.slope
+            candidates.append(cuts - cuts[log_shares.argmax()])
+
+    def mean_f1(cuts: Array) -> float:
+        return Scores(confusion_of(targets, decide(scores - cuts)[0], n_classes, weights), None).f1
+
+    return max(candidates, key=mean_f1)

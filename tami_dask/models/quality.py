@@ -1,0 +1,67 @@
+"""What a user is told about a fitted model: its figures, and any reason to distrust it."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from tami_dask.bags import Array
+from tami_dask.errors import listed
+from tami_dask.metrics import METRICS, Scores
+
+_MOST_CLASSES_LISTED = 12
+_SURELY_BETTER = 2.33
+"""Standard errors above one half that a ROC AUC must lie. Chance gets there once in 100."""
+_WORTHLESS_AUC, _GOOD_AUC = 0.53, 0.9
+"""Below and above these, the number of bags does not matter."""
+
+
+def figures_of(scores: Scores, n_bags: int) -> dict[str, Any]:
+    """As JSON."""
+    return {"bags": n_bags} | {name: round(getattr(scores, name), 4) for name in METRICS}
+
+
+def doubts_about(scores: Scores, names: Sequence[str], counts: Array, bags: str) -> list[str]:
+    """``counts`` are the independent bags of each class behind ``scores``, which ``bags`` names."""
+    doubts, is_named = [], scores.confusion.sum(axis=0) > 0
+    if is_named.sum() == 1:
+        doubts.append(f"The model names {names[int(is_named.argmax())]!r} for every one of {bags}.")
+    elif not is_named.all():
+        never = [names[code] for code in np.flatnonzero(~is_named).tolist()]
+        doubts.append(f"The model never names {listed(never)} for {bags}.")
+    if scores.roc_auc is not None and scores.roc_auc < _least_credible_auc(counts[counts > 0]):
+        doubts.append(
+            f"The model is no better than chance, as far as {bags} can tell: its ROC AUC is "
+            f"{scores.roc_auc:.2f}. Check the labels, label more bags, or try --method auto."
+        )
+    return doubts
+
+
+def _least_credible_auc(counts: Array) -> float:
+    """From the variance of the Mann-Whitney statistic, for each class against the rest."""
+    others = counts.sum() - counts
+    variance = np.mean((counts.sum() + 1) / (12 * counts * others)) / (len(counts) - 1)
+    return float(np.clip(0.5 + _SURELY_BETTER * np.sqrt(variance), _WORTHLESS_AUC, _GOOD_AUC))
+
+
+def summary(
+    counts: Mapping[str, int], positive: str | None, held_out: Mapping[str, Any] | None
+) -> Iterator[str]:
+    """The lines that `fit` ends with. ``held_out`` is from `figures_of`."""
+    total = sum(counts.values())
+    shown = [f"{name!r} {count:,} ({count / total:.1%})" for name, count in counts.items()]
+    if (n_more := len(shown) - _MOST_CLASSES_LISTED) > 0:
+        shown[_MOST_CLASSES_LISTED:] = [
+            f"and {n_more:,} more; the rarest has {min(counts.values())}"
+        ]
+    yield f"Trained on {total:,} bags: {', '.join(shown)}."
+    if held_out is None:
+        yield "No bags were held out. tami-dask evaluate measures how good the model is."
+        return
+    whose = "the mean over the classes" if positive is None else f"for {positive!r}"
+    chance = 1 / len(counts) if positive is None else counts[positive] / total
+    yield (
+        f"On {held_out['bags']:,} held-out bags, {whose}: precision {held_out['precision']:.1%}, "
+        f"recall {held_out['recall']:.1%}, F1 {held_out['f1']:.1%}, average precision "
+        f"{held_out['average_precision']:.1%} (chance {chance:.1%})."
+    )

@@ -1,0 +1,54 @@
+import numpy as np
+import pytest
+
+from tami_dask import TAMI, Auto, BagClassifier, InputError, Notice, Witness, load_model, read_bags
+from tami_dask.engine.engine import Engine
+from tami_dask.methods.scales import point_out_scales
+from tests.helpers import as_sparse, labelled_bags, poor_model, text_bags
+
+BAGS, Y = labelled_bags()
+UNITS = np.array([1, 1, 1, 2**20, 0], dtype=np.float32)
+UNLIKE = [bag * UNITS for bag in BAGS]
+
+
+@poor_model
+@pytest.mark.parametrize(
+    ("model", "setting"),
+    [(BagClassifier(), "scale_instances=true"), (Witness(), "scaling=columns")],
+)
+def test_a_column_that_decides_every_distance_is_named(model, setting):
+    with pytest.warns(Notice, match=f"column 3 decides every distance.*{setting}"):
+        model.fit(UNLIKE, Y)
+
+
+@pytest.mark.parametrize("layout", [list, as_sparse])
+def test_scaled_instances_make_the_units_irrelevant(layout, tmp_path):
+    BagClassifier(TAMI(1), scale_instances=True).fit(layout(UNLIKE), Y).save(tmp_path)
+    model, alike = load_model(tmp_path), [bag * (UNITS > 0) for bag in BAGS]
+    expected = BagClassifier(TAMI(1), scale_instances=True).fit(alike, Y).decision_function(alike)
+    np.testing.assert_allclose(model.decision_function(UNLIKE), expected, atol=1e-3)
+    assert model.score(UNLIKE, Y) > 0.9
+    why = model.explain(UNLIKE)
+    np.testing.assert_allclose(
+        why.intercepts + [c.sum() for c in why.contributions], expected, atol=1e-3
+    )
+
+
+def test_auto_scales_for_every_candidate():
+    for model in Auto(scale_instances=True).candidates(5).values():
+        assert model.scaling == "columns" if isinstance(model, Witness) else model.scale_instances
+
+
+def test_hashed_text_is_not_scaled():
+    with pytest.raises(InputError, match="scale_instances is for numbers"):
+        BagClassifier(scale_instances=True).fit(*text_bags())
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore:.*dropped the last column")
+def test_the_papers_sets_get_no_notice(real_data, recwarn):
+    paths = sorted(real_data.glob("paper/*.mat"))
+    for path in paths:
+        point_out_scales(read_bags(path)[0], Engine(), "")
+    assert len(paths) == 23
+    assert not [said for said in recwarn if "every distance" in str(said.message)]

@@ -1,0 +1,41 @@
+"""What a fit says when its model is of no use."""
+
+import numpy as np
+import pytest
+
+from tami_dask import BagClassifier, InputError, Notice, SimpleMI, Witness, ingest
+from tests.helpers import labelled_bags, poor_model, skewed_bags
+
+
+def test_the_command_holds_bags_out_to_expose_a_model_that_memorised_noise(cli, tmp_path):
+    noise = np.random.default_rng(0).normal(size=(100, 1, 300))
+    ingest(noise, tmp_path / "store", labels=np.arange(100) % 2)
+    said = cli("fit", tmp_path / "store", "--out", tmp_path / "model").err
+    assert "no better than chance, as far as the 100 held-out bags can tell" in said
+
+
+def test_a_model_that_names_one_class_says_so():
+    with pytest.warns(Notice, match="names '1' for every one of 400 of its own training bags"):
+        BagClassifier(SimpleMI(), threshold="none", C=1e-4).fit(*skewed_bags())
+
+
+@pytest.mark.parametrize("model", [BagClassifier(), Witness()], ids=repr)
+def test_texts_without_a_token_are_refused(model):
+    with pytest.raises(InputError, match="No text has a token"):
+        model.fit([["!", "x"], ["🙂"], [""], ["?"]], [0, 0, 1, 1])
+
+
+def test_bags_that_only_repeat_a_representative_are_refused():
+    y = np.arange(30) % 2
+    bags = [[["disk full", "all well"][label]] * (2 + n % 3) for n, label in enumerate(y)]
+    with pytest.raises(InputError, match=r"All bags get the same vector.*simple-mi"):
+        BagClassifier().fit(bags, y)
+    assert BagClassifier(SimpleMI()).fit(bags, y).score(bags, y) == 1
+
+
+@poor_model
+def test_it_says_when_most_bags_get_one_vector():
+    bags, y = labelled_bags()
+    bags = [bag if number % 4 == 0 else np.zeros((1, 5)) for number, bag in enumerate(bags)]
+    with pytest.warns(Notice, match="45 of 60 bags get the same vector"):
+        BagClassifier(SimpleMI()).fit(bags, y)

@@ -38,16 +38,21 @@ class TextSettings:
 
 @dataclass(frozen=True)
 class Roles:
-    """Where files had their bags, labels and text. Later files are searched there first."""
+    """Where files had their bags, labels, text and groups. Later files are searched there first."""
 
     bag: str | None = None
     label: str | None = None
     text: str | None = None
     has_bag_folders: bool = False
+    group: str | None = None
 
     @property
     def columns(self) -> tuple[str | None, ...]:
         return self.bag, self.label, self.text
+
+    def to_json(self) -> dict[str, Any]:
+        """Without groups there is no key for them, so a store's digest does not depend on it."""
+        return {key: value for key, value in asdict(self).items() if key != "group" or value}
 
     @property
     def plain_text_name(self) -> str:
@@ -96,7 +101,7 @@ class Schema:
             "sparse": self.sparse,
             "feature_names": self.feature_names and list(self.feature_names),
             "text": self.text and self.text.to_json(),
-            "roles": asdict(self.roles),
+            "roles": self.roles.to_json(),
         }
 
     @property

@@ -1,6 +1,8 @@
 import numpy as np
 import pytest
 
+from tami_dask import InputError, Notice
+from tami_dask.class_checks import check_classes
 from tami_dask.classes import Classes, encode_labels
 
 
@@ -38,3 +40,94 @@ def test_encoding_keeps_the_type_and_knows_missing_labels(y, classes, codes):
     found_classes, found_codes = encode_labels(y, len(y))
     assert (found_classes.tolist(), found_codes.tolist()) == (classes, codes)
     assert found_classes.dtype == np.array(classes).dtype
+
+
+def check(names, bags_each=20, n_unlabelled=0):
+    ordered = Classes.among(map(str, names)).names
+    check_classes(np.array(ordered), np.full(len(ordered), bags_each), n_unlabelled)
+
+
+@pytest.mark.parametrize(
+    "spelling",
+    [
+        "2024-03-0{}",
+        "2024-03-0{}T10:15:00.250Z",
+        "2024-03-0{} 10:15:00+01:00",
+        "{}/3/24",
+        "0{}.03.2024 10:15",
+        "March {}, 2024",
+        "{}-Mar-24",
+        "Wed Mar 0{} 10:15:00 +0000 2024",
+        "2024030{}",
+        "170000000{}",
+    ],
+)
+def test_dates_are_no_classes(spelling):
+    with pytest.raises(InputError, match="look like dates"):
+        check(map(spelling.format, range(1, 4)), n_unlabelled=500)
+    with pytest.raises(InputError, match="look like dates"):
+        check(["never", *map(spelling.format, range(1, 4))])
+
+
+@pytest.mark.parametrize(
+    ("names", "bags_each", "cause"),
+    [
+        (["a", "b", "a;b"], 20, "lists, such as 'a;b'"),
+        (["a|b", "b|a", "c"], 20, "lists"),
+        (["spam", "abuse", "spam, abuse"], 20, "lists"),
+        (['["a"]', '["a","b"]', "[]"], 20, "lists"),
+        (["['a' 'b']", "['c']"], 20, "lists"),
+        (["4 stars", "★★★★", "1/5"], 20, "ratings.*would be different classes"),
+        (np.arange(30) / 8, 20, "measurements.*each of the 30"),
+        ([f"{n}%" for n in range(30)], 20, "measurements"),
+        (range(18, 70, 3), 3, "measurements"),
+        (["0", "1", "NA"], 20, "'NA' looks like a missing label"),
+    ],
+)
+def test_labels_that_would_train_nonsense_are_refused(names, bags_each, cause):
+    with pytest.raises(InputError, match=cause):
+        check(names, bags_each)
+
+
+@pytest.mark.parametrize(
+    ("names", "cause"),
+    [
+        (range(1, 6), "ratings"),
+        ([3, 3.5, 4, 4.5], "ratings"),
+        (["3,5", "4", "4,5", "5"], "ratings"),
+        (["1 star", "2 stars", "3 stars"], "ratings"),
+        (["★☆☆", "★★☆", "★★★"], "ratings"),
+        (["2/5", "4/5", "5/5"], "ratings"),
+        (range(18, 80), "measurements"),
+        (["2024-03-01", "2024-03-02"], "dates"),
+        (["a;b", "a;c"], "lists"),
+        (["EU", "NA"], "'NA' counts as a class"),
+    ],
+)
+def test_labels_that_may_be_classes_get_a_notice(names, cause):
+    with pytest.warns(Notice, match=cause):
+        check(names)
+
+
+def test_real_classes_pass_in_silence(recwarn):
+    for names in [
+        range(10),
+        range(1, 101),
+        [-1, 0, 1],
+        [0.5, 1.5],
+        [200, 404, 500],
+        ["Carcinoma", "Carcinoma, ductal", "Carcinoma, lobular"],
+        ["Lung, benign", "Lung, malignant", "Skin, benign", "Skin, malignant"],
+        ["3+3", "3+4", "4+3"],
+        ["[0, 10]", "[10, 20]", "(20, 30]"],
+        ["1.1.1", "1.1.2", "2.7.11"],
+        ["R&B; soul", "AC/DC", "comp.os.ms-windows", "C++", "[deleted]"],
+        ["3G", "4G", "5G"],
+    ]:
+        check(names)
+    assert not recwarn.list
+
+
+def test_one_class_among_unlabelled_bags_names_the_fix():
+    with pytest.raises(InputError, match="other 970 a class with --default-label"):
+        check(["flagged"], n_unlabelled=970)

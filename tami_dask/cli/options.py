@@ -67,6 +67,13 @@ class Reading:
         str | None, _column(help="The column of labels. Default: label or class.")
     ] = None
     text_column: Annotated[str | None, _column(help="The column of text. Default: text.")] = None
+    group_column: Annotated[
+        str | None,
+        _column(
+            help="Bags that share a value here stay in one fold; or none. Default: patient, "
+            "patient_id, subject or case_id, in the data or the --labels table."
+        ),
+    ] = None
     exclude_column: Annotated[
         list[str] | None, _column(help="A column that is no feature. Repeatable.")
     ] = None
@@ -78,6 +85,10 @@ class Reading:
     ] = None
     labels_id_column: Annotated[
         str | None, _column(help="The column of bag ids in the --labels table.")
+    ] = None
+    default_label: Annotated[
+        str | None,
+        _reading(metavar="NAME", help="The class of bags that have no label. Default: none."),
     ] = None
     header: Annotated[
         bool | None, _reading("--header/--no-header", help="Whether a CSV file has a header.")
@@ -153,6 +164,8 @@ class Reading:
             self.quotes,
             self.skip_bad_rows,
             self.labels_id_column,
+            self.group_column,
+            self.default_label,
         )
         text = TextOptions(
             self.split, self.hash_width, self.word_ngrams, self.char_ngrams, self.encoder, keep_text
@@ -168,8 +181,10 @@ class Reading:
                 raise InputError("--test-labels describes a test set. Name that with --test.")
             return None
         reading = replace(self, labels=labels)
-        if self.labels is not None and labels is None:  # These two named the table's columns.
-            reading = replace(reading, label_column=None, labels_id_column=None)
+        if self.labels is not None and labels is None:  # These described the table.
+            reading = replace(reading, label_column=None, labels_id_column=None, default_label=None)
+            if self.group_column != "none":
+                reading = replace(reading, group_column=None)
         return reading.data([location])
 
 

@@ -46,8 +46,7 @@ class Corpus:
     @classmethod
     def of_store(cls, store: BagStore) -> "Corpus":
         classes = Classes.among(store.label_counts)
-        has_groups = any(shard.has_groups for shard in store.shards)
-        return cls(store.shards, store.schema, classes, store.path, has_groups)
+        return cls(store.shards, store.schema, classes, store.path, store.has_groups)
 
     @property
     def ids(self) -> Array:

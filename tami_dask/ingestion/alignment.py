@@ -22,6 +22,9 @@ class Alignment:
         self._may_widen = first.is_width_open and not is_fixed
         if self._may_widen and like:
             self.schema = _widened(self.schema, like.n_features)
+        if like and like.feature_names and self._has_features_of(like):
+            # A file without names is in the model's order, not in that of a file beside it.
+            self.schema = replace(self.schema, feature_names=like.feature_names)
         self._blocks: list[tuple[Shard, Schema, Array | None]] = []
         self._rounding = RoundingWatch()
         self._roles_seen = {_spelled(first.roles)}
@@ -48,6 +51,12 @@ class Alignment:
             self._rounding.add(block.rounding if order is None else block.rounding[:, order])
         self._blocks.append((block.shard, kind.schema, order))
 
+    def _has_features_of(self, like: Schema) -> bool:
+        names = self.schema.feature_names or like.feature_names or ()
+        return self.schema.n_features == like.n_features and {*names} == {
+            *(like.feature_names or ())
+        }
+
     def shards(self) -> list[Shard]:
         """A view of each block in the common schema."""
         self._rounding.report(self.schema)
@@ -60,10 +69,10 @@ class Alignment:
 
 
 def _spelled(roles: Roles) -> str:
-    """What matters of them: labels that only some files have, or text from unlike columns."""
-    return ("labels" if roles.label else "no column of labels") + (
-        f" and text in {roles.plain_text_name!r}" if roles.text else ""
-    )
+    """What matters of them: labels or groups that only some files have, or unlike text."""
+    text = f" and text in {roles.plain_text_name!r}" if roles.text else ""
+    groups = " and groups" if roles.group else ""
+    return ("labels" if roles.label else "no column of labels") + groups + text
 
 
 def _widened(schema: Schema, width: int) -> Schema:

@@ -15,6 +15,7 @@ from tami_dask.errors import InputError, did_you_mean
 from tami_dask.ingestion.destinations import layout_for, load_source, write_source
 from tami_dask.ingestion.files import Files, locations_in
 from tami_dask.ingestion.layout import Layout
+from tami_dask.ingestion.matching import as_dict, ids_in_index
 from tami_dask.ingestion.sources import BagsInMemory, Source, check_is_bags
 from tami_dask.readers.arrays import is_text_bag
 from tami_dask.readers.batches import ReadOptions
@@ -67,9 +68,10 @@ def ingest(
 
     ``source`` is one or more files, globs or folders; a corpus; or an iterable of bags, each a
     2-D array or a list of strings. An iterable is read once and need not fit in memory;
-    ``labels``, ``ids`` and ``feature_names`` describe it. For files, ``labels`` may be the path of
-    a table. ``dtype`` is float32 by default, and ``shard_size`` is in bytes. ``options`` are those
-    for reading files and for text, in docs/python.md.
+    ``ids`` and ``feature_names`` describe it. ``labels`` and ``groups`` are a value per bag, or a
+    dict or Series by id; for files, ``labels`` may be the path of a table. Bags of one group stay
+    in one fold. ``dtype`` is float32 by default, and ``shard_size`` is in bytes. ``options`` are
+    those for reading files and for text, in docs/python.md.
 
     >>> import tempfile
     >>> folder = tempfile.TemporaryDirectory()
@@ -99,14 +101,14 @@ def as_corpus(bags: Any, like: Schema | None = None) -> Corpus:
             raise InputError("The corpus holds no bags.")
         return bags
     check_is_bags(bags)
-    bags = list(bags)
+    ids, bags = ids_in_index(bags), list(bags)
     if bags and is_text_bag(bags[0]):
         layout = Layout(text=TextOptions(keep_text=False), like=like)
     else:
         is_narrow = all(getattr(bag, "dtype", None) in (np.float32, np.float16) for bag in bags)
         is_sparse = any(hasattr(bag, "tocsr") for bag in bags)
         layout = Layout("float32" if is_narrow else "float64", is_sparse)
-    return replace(load_source(BagsInMemory(bags), layout), has_ids=False)
+    return replace(load_source(BagsInMemory(bags, ids=ids), layout), has_ids=ids is not None)
 
 
 def _sorted_out(options: dict[str, Any]) -> tuple[ReadOptions, TextOptions]:
@@ -134,9 +136,9 @@ def _source_of(
         if options != ReadOptions():
             raise InputError("Options for reading files do not apply to bags in memory.")
         return BagsInMemory(source, labels, ids, feature_names, groups=groups)
-    if ids is None and feature_names is None and isinstance(labels, str | os.PathLike | None):
-        return Files(locations, options, layout, labels)
-    raise InputError(
-        "ids, feature_names and a list of labels describe bags in memory. Files bring their own, "
-        "or take the path of a table as labels."
-    )
+    if ids is not None or feature_names is not None:
+        raise InputError("ids and feature_names describe bags in memory. Files bring their own.")
+    table = labels if isinstance(labels, str | os.PathLike) else None
+    given = {"labels": labels if table is None else None, "groups": groups}
+    by_id = {name: as_dict(values, name) for name, values in given.items() if values is not None}
+    return Files(locations, options, layout, table, by_id)

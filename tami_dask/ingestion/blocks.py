@@ -28,6 +28,7 @@ class Kind:
     """For raw text, the one that it will have."""
     is_raw_text: bool
     has_ids: bool
+    has_named_groups: bool
     is_width_open: bool
     roles: Roles
     doubtful_columns: tuple[str | None, ...] | None = field(compare=False)
@@ -86,6 +87,7 @@ class BlockReader:
             schema,
             is_raw_text,
             has_ids,
+            batch.needs_one_group,
             batch.is_width_open,
             batch.roles,
             batch.doubtful_columns,

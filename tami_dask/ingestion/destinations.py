@@ -123,7 +123,9 @@ def _append(
     spooled = spool(source, layout, engine, Existing(len(store), taken))
     shards = _final_shards(spooled, layout, engine)
     with engine.progress.stage("saving"):
-        append_store(path, before, shards, origin, _numbered(spooled, files), appends)
+        append_store(
+            path, before, shards, spooled.runs.schema, origin, _numbered(spooled, files), appends
+        )
     return True
 
 

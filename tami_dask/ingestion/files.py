@@ -1,7 +1,7 @@
 """Files, globs, folders and stores as a source."""
 
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Container, Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from functools import partial
 from itertools import chain
@@ -12,17 +12,20 @@ from tami_dask.engine.corpus import Corpus, open_store
 from tami_dask.engine.engine import Engine
 from tami_dask.engine.scratch import Scratch
 from tami_dask.errors import InputError, Message, notify
+from tami_dask.ingestion.blocks import Kind
+from tami_dask.ingestion.groups import no_such_groups
 from tami_dask.ingestion.label_table import LabelTable
 from tami_dask.ingestion.layout import Layout
 from tami_dask.ingestion.remarks import Remarks, with_messages
 from tami_dask.ingestion.sources import Identity, Source, batches_of_shard
-from tami_dask.readers.batches import Piece, ReadOptions, Request
+from tami_dask.readers.batches import NO_COLUMN, Piece, ReadOptions, Request
 from tami_dask.readers.c45 import names_file_of
+from tami_dask.readers.column_names import is_among, is_position
 from tami_dask.readers.formats import FORMATS, Input, unpacked_bytes
 from tami_dask.readers.inputs import STORE, find_inputs
-from tami_dask.schema import Roles
+from tami_dask.schema import Roles, Schema
 from tami_dask.store.bag_store import BagStore
-from tami_dask.store.digests import file_digest
+from tami_dask.store.digests import file_digest, json_digest
 from tami_dask.store.places import Location, Place, place_of
 from tami_dask.store.urls import Url
 
@@ -52,18 +55,25 @@ class Files(Source):
         options: ReadOptions,
         layout: Layout,
         labels: Location | None = None,
+        by_id: Mapping[str, dict[Any, str]] | None = None,
     ) -> None:
+        """``labels`` is a table's path. ``by_id`` may have a dict of labels and one of groups."""
         self.name = ", ".join(map(str, locations[:3])) + (", ..." if len(locations) > 3 else "")
-        self._options = options
+        self.options, self._by_id = options, by_id or {}
         self._identity: Identity | None = None
         self._label_table = None if labels is None else place_of(labels)
-        self.request = _request_for(options, layout, has_label_table=labels is not None)
+        self.request = _request_for(options, layout, labels is not None, self._by_id)
         self.inputs = find_inputs(locations, self.request, self._label_table)
+        stores = (found.path for found in self.inputs if found.format == STORE)
+        if layout.like is None and (store := next(stores, None)):
+            self.request = _with_features_of(BagStore.open(store).schema, self.request)
         self.places = [found.path for found in self.inputs]
         self._sized = [Sized(found, _bytes_of(found)) for found in self.inputs]
         self.nbytes = sum(sized.nbytes for sized in self._sized)
         formats = {found.format for found in self.inputs} - {STORE}
-        if self.request.named_columns and not any(FORMATS[name].is_table for name in formats):
+        if replace(self.request, group_column=None).named_columns and not any(
+            FORMATS[name].is_table for name in formats
+        ):
             notify(f"{self.name} is no table: options that name a column do not apply to it.")
 
     def pieces(self, engine: Engine, folder: Place) -> tuple[list[Piece], list[Message]]:
@@ -82,23 +92,41 @@ class Files(Source):
         places = [[digest, i.format, i.bag, i.label, i.partition] for digest, i in pairs]
         table = self._label_table
         labels = table and table.is_file() and file_digest(table)
-        whole, as_given = ([places, labels, asdict(how)] for how in (self.request, self._options))
+        if self._by_id:
+            pairs_of = {name: list(values.items()) for name, values in self._by_id.items()}
+            labels = json_digest([labels, pairs_of])
+        whole, as_given = ([places, labels, asdict(how)] for how in (self.request, self.options))
         return Identity(whole, {d: i.path for d, i in pairs}, as_given)
 
-    def labels(self, scratch: Scratch, folder: Place, remarks: Remarks) -> LabelTable | None:
+    def tables(self, scratch: Scratch, folder: Place, remarks: Remarks) -> list[LabelTable]:
+        given = [LabelTable.of_dict(name, values, scratch) for name, values in self._by_id.items()]
         if self._label_table is None:
-            return None
-        options = self._options
+            return given
+        options, bag = self.options, self.options.bag_column
         request = Request(
             bag_column=options.labels_id_column,
             label_column=options.label_column,
             encoding=options.encoding,
             skip_bad_rows=options.skip_bad_rows,
-            usual=Roles(options.bag_column if isinstance(options.bag_column, str) else None),
+            group_column=options.group_column if is_position(options.group_column) else None,
+            optional_group=self.request.optional_group,
+            finds_groups=self.request.finds_groups,
+            usual=Roles(bag if isinstance(bag, str) else None, group=self.request.usual.group),
             is_label_table=True,
         )
         read = partial(LabelTable.read, request=request, scratch=scratch, folder=folder)
-        return next(remarks.heard([with_messages(read, self._label_table)]))
+        return [*remarks.heard([with_messages(read, self._label_table)]), *given]
+
+    def check_group_column(self, kinds: Collection[Kind], tables: Sequence[LabelTable]) -> None:
+        """A column that may be in the data or in the label table must be in one of them."""
+        column = self.options.group_column
+        if column in (None, NO_COLUMN) or any(kind.has_named_groups for kind in kinds):
+            return
+        roles = [self.request.usual, *(k.roles for k in kinds), *(t.roles for t in tables)]
+        names = [name for role in roles for name in (role.group, role.bag)]
+        is_in_table = is_position(column) and self._label_table is not None
+        if not is_in_table and not is_among(column, names):
+            raise no_such_groups(" or ".join([self.name, *(t.name for t in tables)]), column)
 
     def point_out_empty_files(self, filled: set[str]) -> None:
         paths = (found.path for found in self.inputs if found.format != STORE)
@@ -121,17 +149,30 @@ def locations_in(source: Any) -> list[Location] | None:
     return candidates if all_paths else None
 
 
-def _request_for(options: ReadOptions, layout: Layout, *, has_label_table: bool) -> Request:
+def _request_for(
+    options: ReadOptions, layout: Layout, has_label_table: bool, by_id: Container[str]
+) -> Request:
     if options.labels_id_column is not None and not has_label_table:
         raise InputError("--labels-id-column names a column of the --labels table. Give that too.")
     request = Request(**asdict(options), splits_text=layout.text_settings.split is not None)
     if (like := layout.like) is not None:
-        request = replace(request, usual=like.roles, usual_features=like.feature_names or ())
-    if not has_label_table:
+        request = replace(_with_features_of(like, request), usual=like.roles)
+    group = options.group_column
+    request = replace(request, finds_groups=group is None and "groups" not in by_id)
+    if group == NO_COLUMN:
+        request = replace(request, group_column=None)
+    elif has_label_table or is_among(group, [request.usual.group]):
+        request = replace(request, group_column=None, optional_group=group)
+    if not has_label_table and "labels" not in by_id:
         return request
     return replace(
         request, has_label_table=True, label_column=None, replaced_label=options.label_column
     )
+
+
+def _with_features_of(schema: Schema, request: Request) -> Request:
+    names = schema.feature_names or ()
+    return replace(request, usual_features=names, usual_width=schema.n_features)
 
 
 def _bytes_of(found: Input) -> int:

@@ -21,7 +21,7 @@ from tami_dask.ingestion.layout import Layout
 from tami_dask.ingestion.remarks import Remarks, with_messages
 from tami_dask.ingestion.runs import Places
 from tami_dask.ingestion.sources import Source
-from tami_dask.readers.batches import Piece
+from tami_dask.readers.batches import Piece, ReadOptions
 from tami_dask.schema import Schema
 from tami_dask.store.places import Place, make_folder, remove
 from tami_dask.text.options import TextOptions
@@ -39,7 +39,8 @@ class Spool:
     kind: Kind
     places: Places
     census: Census
-    labels: LabelTable | None
+    tables: list[LabelTable]
+    options: ReadOptions
     remarks: Remarks
 
 
@@ -49,14 +50,16 @@ def spool(
     remarks, census = Remarks(), Census(existing)
     alignment: Alignment | None = None
     saved: list[Shard] = []
+    kinds: list[Kind] = []
     places: dict[int, tuple[str, str]] = {}
     with _unpacking_folder(source, engine) as folder:
-        labels = source.labels(engine.scratch, folder, remarks)
+        tables = source.tables(engine.scratch, folder, remarks)
         for block in _blocks(source, layout, engine, folder, remarks):
             alignment = alignment or Alignment(block.kind, layout.like, is_fixed=bool(existing))
             alignment.add(block)
             census.add(block)
             saved.append(block.shard)
+            kinds += [] if block.kind in kinds[-1:] else [block.kind]
             places |= block.places
     if alignment is None:
         cause = " has no rows of data, so it" if isinstance(source, Files) else ""
@@ -64,11 +67,15 @@ def spool(
         raise InputError(f"{source.name}{cause} holds no bags.")
     if isinstance(source, Files):
         source.point_out_empty_files({name for name, _ in places.values()})
+        source.check_group_column(kinds, tables)
     kind = alignment.first
-    runs = Corpus(alignment.shards(), _with_text_options(alignment.schema, kind, layout))
+    schema = _with_text_options(alignment.schema, kind, layout)
+    roles = [table.roles for table in tables] + [kind.roles for kind in kinds]
+    group = next((found.group for found in roles if found.group), None)
+    runs = Corpus(alignment.shards(), replace(schema, roles=replace(schema.roles, group=group)))
     if not kind.has_ids:
         runs = runs.with_positions().adapted(partial(_numbered, existing.n_bags if existing else 0))
-    return Spool(runs, saved, kind, places, census, labels, remarks)
+    return Spool(runs, saved, kind, places, census, tables, source.options, remarks)
 
 
 def _blocks(

@@ -1,28 +1,60 @@
-"""Labels from a table of their own, with a row per bag."""
+"""Labels and groups that are given apart from the data, by bag id: in a table, or in a dict."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from tami_dask.bags import Array, Bags
-from tami_dask.classes import NO_LABEL
 from tami_dask.engine.scratch import Scratch
 from tami_dask.engine.shards import Shard
 from tami_dask.errors import InputError, listed, notify
+from tami_dask.formulas import escaped, unescaped
+from tami_dask.ingestion.groups import MixedGroups
 from tami_dask.ingestion.ids import digests_of, find
+from tami_dask.ingestion.matching import by_value
 from tami_dask.ingestion.runs import gathered, naming_places, runs_of
 from tami_dask.readers.batches import Request
 from tami_dask.readers.formats import FORMATS, Input, format_by_name
+from tami_dask.schema import Roles
 from tami_dask.store.places import Place
 
 
 @dataclass(frozen=True)
+class Matches:
+    """How some bags matched a table. Those of two blocks add up."""
+
+    n_found: int
+    n_regrouped: int
+    """Bags that had another group before."""
+    missing: list[str]
+    """A few ids that the table lacks."""
+    escaped_rows: list[Array]
+    """The rows that were matched as escaped ids."""
+    literal_rows: dict[int, str]
+    """The rows that were matched as they stand though they look escaped, with their ids."""
+
+    def __add__(self, later: "Matches") -> "Matches":
+        return Matches(
+            self.n_found + later.n_found,
+            self.n_regrouped + later.n_regrouped,
+            (self.missing + later.missing)[:3],
+            self.escaped_rows + later.escaped_rows,
+            self.literal_rows | later.literal_rows,
+        )
+
+
+@dataclass(frozen=True)
 class LabelTable:
-    path: Place
+    name: str
     saved: Shard
-    """A row per id, by ascending digest: its bytes, with a column of codes into ``names``."""
-    names: Array
+    """A row per id, by ascending digest: its bytes, and for each column a code into ``values``."""
+    values: dict[str, Array]
+    """The distinct ``labels``, ``groups`` or both, and last the empty one."""
     example_ids: list[str]
+    roles: Roles = Roles()  # noqa: RUF009
+    has_escaped_ids: bool = False
+    has_integer_ids: bool = False
+    must_list_all: bool = False
 
     @classmethod
     def read(cls, path: Place, request: Request, scratch: Scratch, folder: Place) -> "LabelTable":
@@ -33,32 +65,112 @@ class LabelTable:
         batches = [batch for piece in pieces for batch in piece.read()]
         if not batches:
             raise InputError(f"--labels {path} has no rows.")
+        roles = batches[0].roles
         with naming_places({0: (str(path), batches[0].unit)}):
-            rows = gathered(Bags.join([runs_of(batch, 0) for batch in batches])).columns
-        digests = digests_of(rows["ids"])
+            rows = gathered(Bags.join([runs_of(batch, 0) for batch in batches]))
+        ids, columns = rows.columns["ids"], {"labels": rows.columns["labels"]}
+        mixed = MixedGroups.among(rows)
+        mixed.report(str(path), roles.group)
+        if "groups" in rows.columns and not mixed.are_most:
+            columns["groups"] = rows.columns["groups"]
+        table = replace(cls._of(str(path), ids, columns, scratch), roles=roles)
+        if name != "csv":  # Only there do results get apostrophes.
+            return table
+        values = {
+            column: np.array(list(map(unescaped, distinct)), dtype=object)
+            for column, distinct in table.values.items()
+        }
+        return replace(table, values=values, has_escaped_ids=any("'" in bag for bag in ids))
+
+    @classmethod
+    def of_dict(
+        cls, column: str, value_of: dict[str, str] | dict[int, str], scratch: Scratch
+    ) -> "LabelTable":
+        """``column`` is ``labels`` or ``groups``."""
+        ids = np.array(list(map(str, value_of)), dtype=object)
+        columns = {column: np.array(list(value_of.values()), dtype=object)}
+        are_integers = isinstance(next(iter(value_of)), int)
+        table = cls._of(f"The argument {column}", ids, columns, scratch)
+        return replace(table, has_integer_ids=are_integers, must_list_all=True)
+
+    @classmethod
+    def _of(
+        cls, name: str, ids: Array, columns: dict[str, Array], scratch: Scratch
+    ) -> "LabelTable":
+        digests = digests_of(ids)
         order = np.argsort(digests)
-        code_of = {label: code for code, label in enumerate(dict.fromkeys(rows["labels"]))}
-        codes = np.array([code_of[label] for label in rows["labels"][order]], dtype=np.int32)
-        table = Bags.of_rows(digests[order].view(np.uint8).reshape(-1, 16), codes=codes)
-        names = np.array([*code_of, NO_LABEL], dtype=object)
-        return cls(path, scratch.save(table), names, rows["ids"][:3].tolist())
+        codes, values = {}, {}
+        for column, cells in columns.items():
+            code_of = {cell: code for code, cell in enumerate(dict.fromkeys(cells))}
+            codes[f"{column}_codes"] = np.array([code_of[c] for c in cells[order]], dtype=np.int32)
+            values[column] = np.array([*code_of, ""], dtype=object)
+        table = Bags.of_rows(digests[order].view(np.uint8).reshape(-1, 16), **codes)
+        return cls(name, scratch.save(table), values, ids[:3].tolist())
 
-    def look_up(self, ids: Array) -> tuple[Array, int]:
-        """Each bag's label, and how many of the bags the table lists."""
-        table = self.saved.load()
-        is_found, places = find(digests_of(ids), np.asarray(table.instances).view("S16").ravel())
-        codes = np.where(is_found, table.columns["codes"][places], -1)
-        return self.names[codes], int(is_found.sum())
+    def applied_to(self, bags: Bags) -> tuple[Bags, Matches]:
+        """Its labels replace all of the bags' own. A bag keeps its group unless given another."""
+        table, ids = self.saved.load(), bags.columns["ids"]
+        digests = np.asarray(table.instances).view("S16").ravel()
+        keys = np.array(list(map(by_value, ids)), dtype=object) if self.has_integer_ids else ids
+        is_found, rows = find(digests_of(keys), digests)
+        escaped_rows, literal_rows = [], {}
+        if self.has_escaped_ids:
+            literal_rows = {
+                int(row): bag
+                for row, bag in zip(rows[is_found], ids[is_found], strict=True)
+                if unescaped(bag) != bag
+            }
+            others = np.flatnonzero(~is_found)
+            spellings = np.array(list(map(escaped, ids[others])), dtype=object)
+            is_found[others], rows[others] = find(digests_of(spellings), digests)
+            escaped_rows = [rows[others[is_found[others]]]]
+        columns = {
+            column: distinct[np.where(is_found, table.columns[f"{column}_codes"][rows], -1)]
+            for column, distinct in self.values.items()
+        }
+        n_regrouped = 0
+        if "groups" in columns:
+            old, new = bags.column("groups"), columns["groups"]
+            columns["groups"] = np.where(new == "", old, new)
+            n_regrouped = int(((old != "") & (old != columns["groups"])).sum())
+        missing = ids[~is_found][:3].tolist()
+        matches = Matches(int(is_found.sum()), n_regrouped, missing, escaped_rows, literal_rows)
+        return bags.with_columns(**columns), matches
 
-    def report(self, n_found: int, n_bags: int, example_ids: list[str]) -> None:
+    def report(self, matches: Matches, n_bags: int, default_label: str | None) -> None:
+        n_found, n_missing = matches.n_found, n_bags - matches.n_found
         if n_found == 0:
             raise InputError(
-                f"{self.path} lists none of the bags: it has ids such as {listed(self.example_ids)}"
-                f", and the data such as {listed(example_ids)}. Write them alike."
+                f"{self.name} lists none of the bags: it has ids such as {listed(self.example_ids)}"
+                f", and the data such as {listed(matches.missing)}. Write them alike."
             )
-        if n_found < n_bags:
+        self._check_no_row_is_shared(matches)
+        if self.must_list_all:
+            if n_missing:
+                raise InputError(
+                    f"{self.name} is matched to the bags by id, but lacks {n_missing:,} of the "
+                    f"{n_bags:,}, such as {listed(matches.missing)}. Give every bag an entry, "
+                    "which may be None."
+                )
+            return
+        if n_missing and default_label is None:
             notify(
-                f"{self.path} lacks {n_bags - n_found:,} of the {n_bags:,} bags, now unlabelled."
+                f"{self.name} lacks {n_missing:,} of the {n_bags:,} bags, now unlabelled. If it "
+                "lists only the flagged ones, give the others a class with --default-label."
             )
         if n_found < self.saved.n_bags:
-            notify(f"{self.path} lists {self.saved.n_bags - n_found:,} id(s) that no bag has.")
+            notify(f"{self.name} lists {self.saved.n_bags - n_found:,} id(s) that no bag has.")
+        if matches.n_regrouped:
+            notify(
+                f"{self.name} puts {matches.n_regrouped:,} bag(s) in other groups than they had."
+            )
+
+    def _check_no_row_is_shared(self, matches: Matches) -> None:
+        for rows in matches.escaped_rows if matches.literal_rows else ():
+            if shared := matches.literal_rows.keys() & rows.tolist():
+                bag = matches.literal_rows[min(shared)]
+                raise InputError(
+                    f"{self.name}: {bag!r} could be the bag of that id, or {unescaped(bag)!r} with "
+                    "the apostrophe that a .csv result puts in. List each under its exact id, as "
+                    "--raw and Parquet do."
+                )

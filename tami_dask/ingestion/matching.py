@@ -43,13 +43,51 @@ def without_ids(values: Any, name: str) -> Any:
     """`in_order_of`, for a list of bags."""
     if isinstance(values, Mapping):
         raise InputError(
-            f"{name} is a dict, but a list of bags has no ids to match it by. Give a value for "
-            "each bag, in order, or make a corpus with read_bags(bags, ids=...)."
+            f"{name} is a dict, but a list of bags has no ids to match it by. Give a value per "
+            "bag, in order, or make a corpus with read_bags(bags, ids=...)."
         )
     return values
 
 
-def is_row_numbers(index: Any) -> bool:
+def ids_in_index(bags: Any) -> Array | None:
+    """The ids of bags in a Series, such as `groupby` gives; None if it has only row numbers."""
+    if not hasattr(bags, "iloc") or bags.ndim > 1 or _is_row_numbers(bags.index):
+        return None
+    ids = spell_all(bags.index)
+    return ids if len(set(ids) - {""}) == len(ids) and bags.index.nlevels == 1 else None
+
+
+def as_dict(values: Any, name: str) -> dict[str, str] | dict[int, str]:
+    """A dict or Series as text by id, for files, whose order of bags the user does not know."""
+    is_series = hasattr(values, "iloc")
+    if (
+        not is_keyed(values)
+        or len(values) == 0
+        or (is_series and _is_positional(values.index, [], name))
+    ):
+        raise InputError(
+            f"For files, {name} are matched by id. Give a dict, or a Series whose index holds the "
+            f"bags' ids. If those are 0, 1, 2 and so on, pass dict(enumerate({name}))."
+        )
+    keys = values.index.tolist() if is_series else list(values)
+    entries = values.to_numpy().tolist() if is_series else list(values.values())
+    ids = [spell(key).strip() for key in keys]
+    spelled = [spell(entries[place]) for place in _places(ids, entries, ids, name)]
+    if _are_integers(keys):
+        return dict(zip(map(int, keys), spelled, strict=True))
+    return dict(zip(ids, spelled, strict=True))
+
+
+def by_value(bag_id: str) -> str:
+    """An id as pandas reads it: ``007`` is 7."""
+    return bag_id.lstrip("0") or "0" if bag_id.isdecimal() else bag_id
+
+
+def _are_integers(keys: list[Any]) -> bool:
+    return all(isinstance(key, int | np.integer) for key in keys)
+
+
+def _is_row_numbers(index: Any) -> bool:
     """Whether a pandas index may be the default one, or what is left of that after a cut."""
     return index.name is None and index.dtype.kind in "iu"
 
@@ -77,13 +115,13 @@ def _matched(
         return values
     all_ids = _comparable(index.tolist(), cuts[-1][0])[1]
     if set(ids) <= set(keys):
-        is_shuffled = is_row_numbers(index) and len(keys) == len(ids)
+        is_shuffled = _is_row_numbers(index) and len(keys) == len(ids)
         if is_shuffled and may_be_numbered and ids == list(map(str, range(len(ids)))):
             raise _ambiguous(name)
         return values.iloc[_places(keys, values.to_numpy().tolist(), ids, name)]
     n_known = len(set(keys).intersection(all_ids))
     # Row numbers share some values with ids that are numbers, by chance.
-    if n_known > (len(keys) // 2 if is_row_numbers(index) else 0):
+    if n_known > (len(keys) // 2 if _is_row_numbers(index) else 0):
         raise _partial_match(keys, ids, name, was_cut=len(cuts) > 1 and len(keys) == len(ids))
     if index.dtype.kind not in "iu" and len(keys) == len(ids):
         notify(
@@ -95,7 +133,7 @@ def _matched(
 
 def _is_positional(index: Any, cuts: Sequence[tuple[Array, Array]], name: str) -> bool:
     """Whether the index is the default one, or was cut from that just as the corpus was cut."""
-    if not is_row_numbers(index):
+    if not _is_row_numbers(index):
         return False
     for ids, positions in cuts:
         if np.array_equal(index, positions):
@@ -115,11 +153,10 @@ def _level_with(index: Any, ids: Array) -> Any:
 
 
 def _comparable(keys: list[Any], ids: Array) -> tuple[list[str], list[str]]:
-    """Both as text. pandas reads the id ``007`` as 7, so numbers are compared by value."""
+    """Both as text. Integer keys are compared with the ids `by_value`."""
     spelled: list[str] = ids.tolist()
-    if all(isinstance(key, int | np.integer) for key in keys) and all(map(str.isdecimal, spelled)):
-        by_value = [bag_id.lstrip("0") or "0" for bag_id in spelled]
-        spelled = by_value if len(set(by_value)) == len(set(spelled)) else spelled
+    if _are_integers(keys) and len(set(numbers := list(map(by_value, ids)))) == len(set(ids)):
+        spelled = numbers
     exact = set(spelled)
     # Readers strip the spaces around an id, and pandas does not.
     return [key if key in exact else key.strip() for key in map(spell, keys)], spelled
@@ -131,7 +168,8 @@ def _places(keys: list[str], entries: list[Any], ids: list[str], name: str) -> l
         first = place_of.setdefault(key, place)
         if first != place and spell(entries[first]) != spell(entries[place]):
             raise InputError(
-                f"{name} gives bag {key!r} both {entries[first]!r} and {entries[place]!r}. Keep one."
+                f"{name} gives bag {key!r} both {entries[first]!r} and {entries[place]!r}. "
+                "Keep one."
             )
     if not place_of.keys() >= set(ids):
         raise _partial_match(keys, ids, name, was_cut=False)

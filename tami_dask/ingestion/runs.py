@@ -1,7 +1,8 @@
 """Runs: some consecutive rows of a bag, which know where they were read.
 
 Beside ``ids`` and ``labels`` they have the columns ``piece`` and ``line``, and ``is_whole`` for a
-run that must be all of its bag.
+run that must be all of its bag. If they have ``groups``, ``needs_one_group`` says that the bag's
+rows must agree in it, and ``mixes_groups`` that they do not.
 """
 
 from collections.abc import Iterator, Mapping
@@ -12,9 +13,10 @@ from unicodedata import normalize
 import numpy as np
 import pyarrow as pa
 
-from tami_dask.bags import LARGEST_BAG_BYTES, MOST_INSTANCES_PER_BAG, Array, Bags
+from tami_dask.bags import LARGEST_BAG_BYTES, MOST_INSTANCES_PER_BAG, Array, Bags, no_groups
 from tami_dask.classes import labels_agree
 from tami_dask.errors import InputError
+from tami_dask.formulas import unescaped
 from tami_dask.readers.batches import Batch
 
 Places = Mapping[int, tuple[str, str]]
@@ -42,6 +44,8 @@ def runs_of(batch: Batch, piece: int) -> Bags:
         piece=np.full(len(bags), piece, dtype=np.int32),
         line=np.zeros_like(starts) if batch.lines is None else batch.lines[starts].astype(np.int64),
         is_whole=np.full(len(bags), not batch.fragments),
+        needs_one_group=np.full(len(bags), batch.needs_one_group),
+        mixes_groups=np.full(len(bags), False),
     )
 
 
@@ -58,16 +62,43 @@ def merged(runs: Bags) -> Bags:
         earlier, label = labels[run - 1 : run + 1]
         if not labels_agree(earlier, label):
             spell = ascii if normalize("NFC", earlier) == normalize("NFC", label) else repr
+            fix = (
+                "Give all its rows the bag's label; if this column labels instances, name the "
+                "right one with --label-column."
+                if unescaped(ids[run]) == ids[run]
+                else f"A .csv result writes {unescaped(ids[run])!r} so too; --raw keeps them apart."
+            )
             raise _blame(
                 runs,
                 run,
                 f"bag {ids[run]!r} has conflicting labels, {spell(earlier)} earlier and "
-                f"{spell(label)} here. Give all its rows the bag's label; if this column labels "
-                "instances, name the right one with --label-column.",
+                f"{spell(label)} here. {fix}",
             )
     first = np.flatnonzero(~goes_on)
     columns = {name: values[first] for name, values in runs.columns.items()}
+    if "groups" in columns:
+        columns["groups"], columns["mixes_groups"] = _groups_of_bags(runs, np.cumsum(~goes_on) - 1)
     return replace(runs, offsets=np.append(runs.offsets[first], runs.offsets[-1]), columns=columns)
+
+
+def _groups_of_bags(runs: Bags, bag_of: Array) -> tuple[Array, Array]:
+    """Each bag's first group, and whether it has others. A run without one says nothing."""
+    groups = runs.columns["groups"]
+    filled = np.flatnonzero(groups != "")
+    bags, first = np.unique(bag_of[filled], return_index=True)
+    group_of = no_groups(bag_of[-1] + 1)
+    group_of[bags] = groups[filled[first]]
+    differing = filled[groups[filled] != group_of[bag_of[filled]]]
+    for run in differing[runs.columns["needs_one_group"][differing]][:1]:
+        raise _blame(
+            runs,
+            run,
+            f"bag {runs.columns['ids'][run]!r} is in the group {group_of[bag_of[run]]!r} earlier "
+            f"and {groups[run]!r} here. Give all its rows one group, or check the --group-column.",
+        )
+    is_mixed = np.zeros(len(group_of), dtype=bool)
+    is_mixed[bag_of[differing]] = is_mixed[bag_of[runs.columns["mixes_groups"]]] = True
+    return group_of, is_mixed
 
 
 def gathered(runs: Bags) -> Bags:

@@ -1,36 +1,38 @@
 """The second pass: whole bags labelled, their text made features, and saved as shards."""
 
+import operator
 from collections import Counter
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import partial, reduce
 
 from tami_dask.bags import Bags
+from tami_dask.classes import NO_LABEL
 from tami_dask.engine.engine import Engine
 from tami_dask.engine.scratch import Scratch
-from tami_dask.errors import InputError, notify
+from tami_dask.engine.shards import Shard
+from tami_dask.errors import InputError, inform, notify
 from tami_dask.ingestion.first_pass import Spool
 from tami_dask.ingestion.grouping import from_grouped, from_scattered
-from tami_dask.ingestion.label_table import LabelTable
+from tami_dask.ingestion.groups import MixedGroups
+from tami_dask.ingestion.label_table import LabelTable, Matches
 from tami_dask.ingestion.layout import Layout
 from tami_dask.ingestion.remarks import with_messages
 from tami_dask.ingestion.runs import check_sizes, naming_places
 from tami_dask.ingestion.sources import as_stored
 from tami_dask.ingestion.suspects import Suspects
+from tami_dask.readers.batches import NO_COLUMN, ReadOptions
 from tami_dask.schema import TextSettings
 from tami_dask.store.bag_store import Written
 from tami_dask.text.features import with_features
 
 
-def write_shards(spool: Spool, layout: Layout, engine: Engine) -> Iterator[Written]:
-    """Errors may come up to the very end, so no shard is final before then."""
-    schema, labels, remarks = spool.runs.schema, spool.labels, spool.remarks
+def write_shards(spool: Spool, layout: Layout, engine: Engine) -> list[Written]:
+    schema, tables, options, remarks = spool.runs.schema, spool.tables, spool.options, spool.remarks
     # A model or a store has settled which columns are features.
     is_open = layout.like is None and schema.text is None and schema.n_features > 1
-    is_doubtful = is_open and (labels is not None or any(spool.kind.doubtful_columns or ()))
-    finish = partial(
-        with_messages, _Finisher(schema.dtype, schema.text, labels, is_doubtful, engine.scratch)
-    )
+    is_doubtful = is_open and (bool(tables) or any(spool.kind.doubtful_columns or ()))
+    finisher = _Finisher(schema.dtype, schema.text, tables, options, is_doubtful, engine.scratch)
+    finish = partial(with_messages, finisher)
     name, nbytes = spool.census.largest_bag
     engine.require_memory(3 * nbytes, f"Bag {name!r}", "divide the bag")
     blocks = spool.runs, spool.saved
@@ -39,33 +41,40 @@ def write_shards(spool: Spool, layout: Layout, engine: Engine) -> Iterator[Writt
     else:
         results = from_scattered(*blocks, layout.text_settings, layout.shard_bytes, finish, engine)
 
-    tally: _Tally | None = None
     with naming_places(spool.places):
-        for written, shard_tally in remarks.heard(results):
-            tally = tally + shard_tally if tally else shard_tally
-            yield written
-    assert tally
+        finished = list(remarks.heard(results))
+    shards = [written for written, _ in finished]
+    tally = reduce(operator.add, (tally for _, tally in finished))
     if tally.suspects is not None:
         _object_to(tally.suspects, spool)
-    if labels is not None:
-        labels.report(tally.n_in_label_table, tally.n_bags, tally.first_ids)
+    for table, matches in zip(tables, tally.matches, strict=True):
+        table.report(matches, tally.n_bags, options.default_label)
+    if tally.n_defaults:
+        inform(f"{tally.n_defaults:,} bag(s) without a label get {options.default_label!r}")
+    tally.mixed.report(spool.kind.source, spool.kind.roles.group)
+    if tally.mixed.are_most:  # Only all the bags together could show it.
+        saved = engine.map("writing", finisher.without_own_groups, [w.shard for w in shards])
+        shards = [replace(old, shard=new) for old, new in zip(shards, saved, strict=True)]
     remarks.sum_up()
     if remarks.n_skipped and not spool.kind.has_ids:
         notify("These bags have no ids. They are numbered as stored, without any that was skipped.")
+    return shards
 
 
 @dataclass(frozen=True)
 class _Tally:
     n_bags: int
-    first_ids: list[str]
-    n_in_label_table: int
+    n_defaults: int
+    matches: list[Matches]
+    mixed: MixedGroups
     suspects: Suspects | None
 
     def __add__(self, later: "_Tally") -> "_Tally":
         return _Tally(
             self.n_bags + later.n_bags,
-            self.first_ids,
-            self.n_in_label_table + later.n_in_label_table,
+            self.n_defaults + later.n_defaults,
+            list(map(operator.add, self.matches, later.matches)),
+            self.mixed + later.mixed,
             self.suspects and later.suspects and self.suspects + later.suspects,
         )
 
@@ -74,15 +83,24 @@ class _Tally:
 class _Finisher:
     dtype: str
     text: TextSettings | None
-    labels: LabelTable | None
+    tables: list[LabelTable]
+    options: ReadOptions
     looks_for_suspects: bool
     scratch: Scratch
 
     def __call__(self, whole_runs: Bags) -> tuple[Written, _Tally]:
         check_sizes(whole_runs, whole_runs.instance_bytes)
-        bags, n_found = as_stored(whole_runs), 0
-        if self.labels is not None:
-            labels, n_found = self.labels.look_up(bags.columns["ids"])
+        bags, matches = whole_runs, []
+        if self.options.group_column == NO_COLUMN:  # A store among the sources may have some.
+            bags = bags.only_columns("ids", "labels")
+        for table in self.tables:
+            bags, found = table.applied_to(bags)
+            matches.append(found)
+        bags, n_defaults = as_stored(bags), 0
+        if self.options.default_label is not None:
+            labels = bags.columns["labels"].copy()
+            n_defaults = int((is_empty := labels == NO_LABEL).sum())
+            labels[is_empty] = self.options.default_label
             bags = bags.with_columns(labels=labels)
         if self.text is not None:
             bags = with_features(bags, self.text, self.dtype) if bags.is_raw_text else bags
@@ -90,7 +108,15 @@ class _Finisher:
         label_counts = Counter(bags.columns["labels"].tolist())
         written = Written(self.scratch.save(bags), int(bags.offsets[-1]), label_counts)
         suspects = Suspects.among(bags) if self.looks_for_suspects else None
-        return written, _Tally(len(bags), bags.columns["ids"][:3].tolist(), n_found, suspects)
+        mixed = MixedGroups.among(whole_runs)
+        return written, _Tally(len(bags), n_defaults, matches, mixed, suspects)
+
+    def without_own_groups(self, finished: Bags) -> Shard:
+        """The bags saved again, with only the groups that the tables give."""
+        bags = finished.only_columns("ids", "labels")
+        for table in self.tables:
+            bags = bags.with_columns(groups=table.applied_to(bags)[0].column("groups"))
+        return self.scratch.save(as_stored(bags))
 
 
 def _object_to(suspects: Suspects, spool: Spool) -> None:

@@ -1,21 +1,31 @@
 """What can be ingested, and the simplest case: bags in memory."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
+import numpy as np
+
 from tami_dask.bags import Bags
+from tami_dask.classes import spell_all
 from tami_dask.engine.corpus import Corpus
 from tami_dask.engine.engine import Engine
 from tami_dask.engine.scratch import Scratch
 from tami_dask.engine.shards import Shard
 from tami_dask.errors import InputError, Message
 from tami_dask.ingestion.label_table import LabelTable
+from tami_dask.ingestion.matching import (
+    ids_in_index,
+    in_order_of,
+    in_order_of_ids,
+    is_keyed,
+    without_ids,
+)
 from tami_dask.ingestion.remarks import Remarks
 from tami_dask.readers.arrays import described, read_arrays
-from tami_dask.readers.batches import Batch, Piece
+from tami_dask.readers.batches import Batch, Piece, ReadOptions
 from tami_dask.schema import Schema
 from tami_dask.store.places import Place
 
@@ -24,6 +34,7 @@ class Source(ABC):
     name: str
     places: Sequence[Place] = ()
     """The files and stores that it reads."""
+    options = ReadOptions()
 
     @abstractmethod
     def pieces(self, engine: Engine, folder: Place) -> tuple[list[Piece], list[Message]]:
@@ -33,8 +44,9 @@ class Source(ABC):
     def identity(self, engine: Engine) -> "Identity | None":
         """None if a repeat cannot be known."""
 
-    def labels(self, scratch: Scratch, folder: Place, remarks: Remarks) -> LabelTable | None:  # noqa: ARG002
-        return None
+    def tables(self, scratch: Scratch, folder: Place, remarks: Remarks) -> list[LabelTable]:  # noqa: ARG002
+        """Labels and groups by id. A later table wins."""
+        return []
 
 
 @dataclass(frozen=True)
@@ -66,6 +78,7 @@ class BagsInMemory(Source):
         self._known_as = known_as
         if isinstance(bags, Corpus) and bags.store_path is not None:
             self.places = [bags.store_path]
+        labels, groups, ids = _in_order(bags, labels, groups, ids)
         batches = (
             _batches_of_corpus(bags) if isinstance(bags, Corpus) else read_arrays(bags, self.name)
         )
@@ -76,6 +89,28 @@ class BagsInMemory(Source):
 
     def identity(self, engine: Engine) -> Identity | None:  # noqa: ARG002
         return None if self._known_as is None else Identity(self._known_as)
+
+
+def _in_order(bags: Any, labels: Any, groups: Any, ids: Any) -> tuple[Any, Any, Any]:
+    """Labels, groups and ids, each with a value per bag in order."""
+    if not (is_keyed(labels) or is_keyed(groups)):
+        return labels, groups, ids
+    # Columns of one data frame are in one order, whatever its index holds.
+    index = ids.index if hasattr(ids, "iloc") else None
+    keys = ids_in_index(bags)
+    if ids is not None and not isinstance(ids, Mapping | Set | str):
+        ids = keys = spell_all(np.asarray(ids) if hasattr(ids, "iloc") else ids)
+
+    def ordered(values: Any, name: str) -> Any:
+        if hasattr(values, "iloc") and values.index.equals(index):
+            return values
+        if keys is not None:
+            return in_order_of_ids(keys, values, name)
+        if isinstance(bags, Corpus):
+            return in_order_of(bags, values, name)
+        return without_ids(values, name)
+
+    return ordered(labels, "labels"), ordered(groups, "groups"), ids
 
 
 def check_is_bags(bags: Any) -> None:

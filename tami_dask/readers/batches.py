@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 from tami_dask.bags import Array, Bags
+from tami_dask.classes import spell
 from tami_dask.errors import InputError
 from tami_dask.schema import Roles, Schema, TextSettings
 
@@ -12,6 +13,8 @@ BATCH_BYTES = 8 * 2**20
 
 Column = str | int
 """A column's name, or its position: from 1, or from -1 at the end."""
+NO_COLUMN = "none"
+"""As ``group_column``, it says that the bags have no groups."""
 
 
 @dataclass(frozen=True)
@@ -29,12 +32,16 @@ class ReadOptions:
     quotes: bool | None = None
     skip_bad_rows: bool = False
     labels_id_column: Column | None = None
+    group_column: Column | None = None
+    default_label: str | None = None
 
     def __post_init__(self) -> None:
         for name in "exclude_columns", "keep_columns":
             columns = getattr(self, name)
             is_single = isinstance(columns, str | int)
             object.__setattr__(self, name, (columns,) if is_single else tuple(columns))
+        if self.default_label is not None:
+            object.__setattr__(self, "default_label", spell(self.default_label).strip() or None)
         try:
             b" ".decode(codecs.lookup(self.encoding or "utf-8").name, "ignore")
         except LookupError:
@@ -44,7 +51,7 @@ class ReadOptions:
 
     @property
     def named_columns(self) -> list[Column]:
-        roles = self.bag_column, self.label_column, self.text_column
+        roles = self.bag_column, self.label_column, self.text_column, self.group_column
         columns = [*roles, *self.exclude_columns, *self.keep_columns]
         return [column for column in columns if column is not None]
 
@@ -57,6 +64,11 @@ class Request(ReadOptions):
     usual: Roles = field(default_factory=Roles)
     """Those of the model that the data is for, or of the store that it joins."""
     usual_features: tuple[str, ...] = ()
+    usual_width: int | None = None
+    optional_group: Column | None = None
+    """Takes the place of ``group_column`` if this file may lack that column."""
+    finds_groups: bool = True
+    """Whether to look for a column of groups under the usual names."""
     partition: tuple[tuple[str, str], ...] = ()
     has_label_table: bool = False
     replaced_label: Column | None = None
@@ -86,6 +98,8 @@ class Batch:
     doubtful_columns: tuple[str | None, ...] | None = None
     """For a table, what an option would call each feature; None for those known to be features."""
     roles: Roles = field(default_factory=Roles)
+    needs_one_group: bool = False
+    """Whether the user named the column of ``groups``, so that a bag's rows must agree in it."""
 
     @property
     def schema(self) -> Schema:

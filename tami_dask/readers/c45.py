@@ -24,8 +24,7 @@ def cut_c45(path: Place, request: Request, folder: Place) -> list[Piece]:
     unused = [name for name, kind in kinds.items() if kind in ("ignore", "label")]
     if request.bag_column is None and not any(named.is_named(name, named.BAG) for name in kinds):
         request = replace(request, bag_column=names[0])
-    # By the field's custom the second attribute names the instance, unless it is continuous.
-    if len(kinds) > 1 and not kinds[names[1]].startswith("continuous"):
+    if len(kinds) > 1 and _names_instances(names[1], kinds[names[1]], request):
         unused.append(names[1])
     taken = {named.find_column(path, names, c, "A column option") for c in request.named_columns}
     unused = [
@@ -39,6 +38,15 @@ def cut_c45(path: Place, request: Request, folder: Place) -> list[Piece]:
     columns = choose_columns(Sample(path, names, [()] * len(names)), request)
     table = _C45Table(",", False, 1, columns, BadRows(str(path), request.skip_bad_rows))
     return table.pieces(TextFile.at(path, request), folder)
+
+
+def _names_instances(name: str, kind: str, request: Request) -> bool:
+    """By the field's custom the second attribute does. But a binary one is a feature."""
+    if kind.startswith("continuous"):
+        return False
+    if request.usual_features:
+        return name not in request.usual_features
+    return {value.strip() for value in kind.split(",")} not in ({"0", "1"}, {"-1", "1"})
 
 
 class _C45Table(DelimitedTable):

@@ -1,7 +1,7 @@
 """What a column's name says about it."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from tami_dask.errors import InputError, did_you_mean, listed
 from tami_dask.readers.batches import Column
@@ -15,6 +15,15 @@ TEXT_LIKE = re.compile(
     r"|instance)s?(text)?|(full|raw)text"
 )
 ROW_ID = re.compile(r"((doc|document|user|slide|file)?id)|(file)?name")
+PREDICTION = re.compile(r"predictions?")
+_PERSON = "patient", "subject", "participant", "donor"
+_NUMBERED = "(id|no|nr|num|number|code)"
+GROUPS = [
+    *(re.compile(who + ending) for who in _PERSON for ending in (_NUMBERED, "")),
+    re.compile(f"case{_NUMBERED}"),
+]
+"""By preference: a patient may have several cases, and an id is surer than a name."""
+GROUP = re.compile("|".join(pattern.pattern for pattern in GROUPS))
 _BOOKKEEPING = re.compile(
     r"unnamed\d+|index(level\d+)?|level0|idx?|row(id|index|no|nr|num|number)?"
     r"|(instance|inst)(id|idx|name|index|no|nr|num|number|(class)?labels?|class)?"
@@ -28,7 +37,7 @@ def is_named(name: str, pattern: re.Pattern[str]) -> bool:
 
 
 def is_no_feature(name: str) -> bool:
-    kinds = BAG, LABEL, _BOOKKEEPING
+    kinds = BAG, LABEL, GROUP, _BOOKKEEPING
     is_plain = name in ("", "#") or any(is_named(name, kind) for kind in kinds)
     return is_plain or _last_word(name) in ("id", "label", "labels")
 
@@ -53,6 +62,10 @@ def columns_called(column: Column | None, names: Sequence[str]) -> list[int]:
     return [index for index, name in enumerate(names) if name == column] or [
         index for index, name in enumerate(names) if name.lower() == column.lower()
     ]
+
+
+def is_among(column: Column | None, names: Iterable[Column | None]) -> bool:
+    return bool(columns_called(column, [name for name in names if isinstance(name, str)]))
 
 
 def find_column(path: Place, names: Sequence[str], column: Column, flag: str) -> int:

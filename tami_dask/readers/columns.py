@@ -13,6 +13,8 @@ from tami_dask.readers.tables import Columns, Sample, check_column_count
 from tami_dask.schema import Roles
 
 _SPELLED_LIST = re.compile(r"""\[['"].*['"]\]""", re.DOTALL)
+_SUBJECT = re.compile("subject")
+_ALSO_FOR_GROUPS = "--bag-column", "--labels-id-column", "--exclude-column"
 
 
 def choose_columns(sample: Sample, request: Request) -> Columns:
@@ -27,6 +29,8 @@ def choose_columns(sample: Sample, request: Request) -> Columns:
         "a bag a row" if columns.bag is None else f"bags from {sample.spell([columns.bag])}",
         "no labels" if columns.label is None else f"labels from {sample.spell([columns.label])}",
     ]
+    if columns.group is not None:
+        chosen.append(f"groups from {sample.spell([columns.group])}")
     if columns.text is not None:
         chosen.append(f"text from {sample.spell([columns.text])}")
     if columns.features:
@@ -34,21 +38,25 @@ def choose_columns(sample: Sample, request: Request) -> Columns:
         chosen.append(f"features from {sample.spell(columns.features, 3)}{commas}")
     inform(f"{sample.path}: {', '.join(chosen)}")
     role_columns = None if columns.rows_are_bags else columns.bag, columns.label, columns.text
-    bag, label, text = (None if index is None else sample.names[index] for index in role_columns)
-    roles = Roles(bag, label, text) if sample.has_header else Roles()
+    bag, label, text, group = (
+        None if index is None else sample.names[index] for index in (*role_columns, columns.group)
+    )
+    roles = Roles(bag, label, text, group=group) if sample.has_header else Roles()
     return replace(
         columns, roles=roles, constants=dict(zip(places, constants.values(), strict=True))
     )
 
 
 def _partition_columns(sample: Sample, request: Request) -> dict[str, str]:
-    """Those that give the bag or the label. Others, such as a date, only divide the files."""
-    wanted = request.bag_column, request.label_column, request.usual.bag, request.usual.label
+    """Those that give the bag, label or group. Others, such as a date, only divide the files."""
+    wanted = [request.bag_column, request.label_column, request.usual.bag, request.usual.label]
+    wanted += [request.group_column, request.optional_group, request.usual.group]
+    kinds = [named.BAG, named.LABEL, *[named.GROUP] * request.finds_groups]
     return {
         key: value
         for key, value in request.partition
         if key not in sample.names
-        and (key in wanted or any(named.is_named(key, kind) for kind in (named.BAG, named.LABEL)))
+        and (key in wanted or any(named.is_named(key, kind) for kind in kinds))
     }
 
 
@@ -67,6 +75,9 @@ class _Choice:
         for column in request.exclude_columns:
             self._given(column, "--exclude-column")
         usual = request.usual
+        group = self._named_group(request)
+        if group is not None and group != bag and not self._may_be_bag(group, request):
+            self._taken(group)
         if request.has_label_table:
             self._as_usual(request.replaced_label or usual.label, "--label-column")
         elif label is None:
@@ -74,16 +85,24 @@ class _Choice:
         if text is None:
             text = self._as_usual(usual.text, "--text-column")
         bag = self._found(named.BAG, "--bag-column", usual.bag) if bag is None else bag
+        usual_group = self._as_usual(usual.group, "--group-column")
         text = self._found_text() if text is None and not kept else text
         rows_are_bags = bag is None
         if rows_are_bags:
             if text is None or not (request.splits_text or self._sample.first_list(text)):
                 raise self._missing_bag_column(has_text=text is not None)
             bag = self._found(named.ROW_ID, "--bag-column")
-        if text is not None:
+        is_named = group is not None
+        if group is None and request.finds_groups:
+            group = usual_group
+            group = self._found_group(request, text is not None) if group is None else group
+        group = None if group == bag else self._taken(group)
+        if text is None:
+            columns = self._with_features(bag, label, kept, request)
+        else:
             self._remark_on_text(text)
-            return Columns(self._names, bag, label, text, rows_are_bags=rows_are_bags)
-        return self._with_features(bag, label, kept, request)
+            columns = Columns(self._names, bag, label, text, rows_are_bags=rows_are_bags)
+        return replace(columns, group=group, is_group_named=is_named)
 
     def of_label_table(self, request: Request) -> Columns:
         label = self._given(request.label_column, "--label-column")
@@ -92,7 +111,18 @@ class _Choice:
             bag = self._found(named.BAG, "--labels-id-column", request.usual.bag)
         bag = self._found(named.ROW_ID, "--labels-id-column") if bag is None else bag
         label = self._found(named.LABEL, "--label-column") if label is None else label
+        label = self._found(named.PREDICTION, "--label-column") if label is None else label
+        group = self._named_group(request)
+        is_named = group is not None
         rest = [index for index in self._free() if self._names[index]]
+        if group is None:
+            usual = named.columns_called(request.usual.group, self._names)
+            group = next((i for i in usual if i in rest), self._found_group(request, False))
+        if group in rest and len(rest) > [bag, label].count(None):
+            others = [index for index in rest if index != group]
+            # In `patient,label,age` the patient may be the bag, and ages would match numbered bags.
+            if bag is not None or is_named or self._sample.holds_words(others[0]):
+                rest = others
         if len(rest) == [bag, label].count(None):
             bag = rest.pop(0) if bag is None else bag
             label = rest.pop(0) if label is None else label
@@ -103,7 +133,51 @@ class _Choice:
             raise InputError(
                 f"{self._path} has the columns {listed(self._names)}. Name the one with the {what}."
             )
-        return Columns(self._names, bag, label)
+        if group in (bag, label) or not (is_named or request.finds_groups):
+            group = None
+        return Columns(self._names, bag, label, group=group, is_group_named=is_named)
+
+    def _named_group(self, request: Request) -> int | None:
+        """It is not taken yet, since it may turn out to be the bag column."""
+        column, optional = request.group_column, request.optional_group
+        if named.is_among(optional, self._names):
+            column = optional
+        if column is None:
+            return None
+        index = named.find_column(self._path, self._names, column, "--group-column")
+        if self._flag_of.get(index) not in (None, *_ALSO_FOR_GROUPS):
+            self._given(column, "--group-column")
+        return index
+
+    def _may_be_bag(self, index: int, request: Request) -> bool:
+        name = self._names[index]
+        is_found = named.is_named(name, named.BAG) or named.is_among(request.usual.bag, [name])
+        return request.bag_column is None and is_found
+
+    def _found_group(self, request: Request, has_text: bool) -> int | None:
+        """To exclude a column says only that it is no feature."""
+        candidates = [
+            index
+            for index, name in enumerate(self._names)
+            if self._flag_of.get(index) in (None, "--exclude-column")
+            and named.is_named(name, named.GROUP)
+            and name not in request.usual_features
+            and not any(isinstance(cell, list | bytes) for cell in self._sample.values[index])
+        ]
+        if has_text:  # There a subject in words is an e-mail's, or a topic.
+            candidates = [
+                index
+                for index in candidates
+                if not named.is_named(self._names[index], _SUBJECT)
+                or self._sample.holds_codes(index)
+            ]
+        ranked = (i for g in named.GROUPS for i in candidates if named.is_named(self._names[i], g))
+        return next(ranked, None)
+
+    def _taken(self, group: int | None) -> int | None:
+        if group is not None:
+            self._flag_of[group] = "--group-column"
+        return group
 
     def _free(self) -> list[int]:
         return [index for index in range(len(self._names)) if index not in self._flag_of]

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from tami_dask.errors import InputError, listed, notify
-from tami_dask.readers.batches import Batch, ReadOptions
+from tami_dask.readers.batches import Batch, Request
 from tami_dask.readers.matlab_cells import is_bag_table, read_cells
 from tami_dask.readers.matlab_features import read_features
 from tami_dask.readers.matlab_prtools import is_prtools_dataset, read_prtools
@@ -13,11 +13,11 @@ from tami_dask.readers.matlab_variables import load_variables
 from tami_dask.store.places import Place
 
 
-def read_matlab(path: Place, options: ReadOptions) -> Iterator[Batch]:
+def read_matlab(path: Place, request: Request) -> Iterator[Batch]:
     variables = load_variables(path)
     name = _variable_with_bags(path, variables)
     if is_bag_table(variables[name]):
-        yield from read_cells(path, variables[name], options)
+        yield from read_cells(path, variables[name], request)
     elif is_prtools_dataset(variables[name]):
         yield from read_prtools(path, name, variables[name])
     else:

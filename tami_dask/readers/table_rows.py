@@ -1,6 +1,7 @@
 """Rows of a table, each an instance or a list of texts, as a batch of bags."""
 
 from collections.abc import Iterator, Mapping
+from functools import reduce
 from itertools import islice
 
 import numpy as np
@@ -49,6 +50,7 @@ def batches_of_rows(
         unit=bad_rows.unit,
         doubtful_columns=columns.doubtful,
         roles=columns.roles,
+        needs_one_group=columns.is_group_named,
     )
 
 
@@ -62,22 +64,28 @@ class _Rows:
         self.problems: dict[int, str] = {}
         self.sizes = np.ones(self._count, dtype=np.int64)
         self._ids, self._labels = self._names(columns.bag), self._names(columns.label)
+        self._groups = None if columns.group is None else self._names(columns.group)
         if columns.bag is not None:
             self._check_ids(columns.names[columns.bag])
         self._texts = None if columns.text is None else self._texts_in(columns.text)
         self._features = [self._numbers(index) for index in columns.features]
 
     def runs(self) -> Bags:
-        """Each run of rows with one id and one label as a bag."""
+        """Each run of rows with one id, label and group as a bag."""
         is_start = np.ones(self._count, dtype=bool)
         named = {"labels": self._labels}
         if self._columns.bag is not None:
             named["ids"] = self._ids
+        if self._groups is not None:
+            named["groups"] = self._groups
         if not self._columns.rows_are_bags:
             changes = [pc.not_equal(names[1:], names[:-1]) for names in named.values()]
-            is_start[1:] = np.asarray(pc.or_(*changes))
+            is_start[1:] = np.asarray(reduce(pc.or_, changes))
         starts = np.flatnonzero(is_start)
-        columns = {name: np.asarray(values.take(starts)) for name, values in named.items()}
+        named = {name: values.take(starts) for name, values in named.items()}
+        if self._groups is not None:  # pandas writes 7 as 7.0 in a file where a group is missing.
+            named["groups"] = pc.replace_substring_regex(named["groups"], r"^(\d+)\.0$", r"\1")
+        columns = {name: np.asarray(values) for name, values in named.items()}
         offsets = offsets_of(self.sizes)[np.append(starts, self._count)]
         if self._texts is not None:
             return Bags.of_texts(self._texts, offsets, columns)

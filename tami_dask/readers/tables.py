@@ -33,6 +33,12 @@ class Sample:
         words = [cell for cell in filled if type(cell) is str and not is_number(cell)]
         return 2 * len(words) >= len(filled)
 
+    def holds_codes(self, index: int) -> bool:
+        """Whether it is mostly such as ``17`` or ``S-17``, rather than words."""
+        cells = [str(cell) for cell in self.values[index] if cell not in (None, "")]
+        codes = [cell for cell in cells if " " not in cell and any(map(str.isdigit, cell))]
+        return 2 * len(codes) > len(cells)
+
     def holds_whole_numbers(self, index: int) -> bool:
         cells = (str(cell).lstrip("-").removesuffix(".0") for cell in self.values[index])
         return all(cell.isdigit() for cell in cells)
@@ -49,6 +55,8 @@ class Columns:
     bag: int | None
     label: int | None
     text: int | None = None
+    group: int | None = None
+    is_group_named: bool = False
     features: Sequence[int] = ()
     rows_are_bags: bool = False
     list_lengths: dict[int, int] = field(default_factory=dict)
@@ -63,12 +71,12 @@ class Columns:
     @property
     def used(self) -> list[int]:
         """The columns to read from the file."""
-        roles = self.bag, self.label, self.text
+        roles = self.bag, self.group, self.label, self.text
         return [i for i in (*roles, *self.features) if i is not None and i not in self.constants]
 
     def is_feature(self, index: int) -> bool:
         """Of a used column."""
-        return index not in (self.bag, self.label, self.text)
+        return index not in (self.bag, self.group, self.label, self.text)
 
 
 def check_column_count(path: Place, count: int) -> None:

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 
 from tami_dask.errors import JobError
+from tami_dask.schema import Schema
 from tami_dask.store.bag_store import Written, folders_of, label_counts_of, listing_of
 from tami_dask.store.digests import json_digest
 from tami_dask.store.manifests import Manifest, read_manifest
@@ -16,6 +17,7 @@ def append_store(
     path: Place,
     before: Manifest,
     shards: Sequence[Written],
+    schema: Schema,
     origin: str | None,
     numbered_files: list[str],
     appends: list[str],
@@ -27,7 +29,8 @@ def append_store(
         label_counts = Counter(dict(before["label_counts"])) + label_counts_of(shards)
         manifest = {
             "kind": "store",
-            "schema": before["schema"],
+            # A store without names takes the first that it gets, so that later files line up.
+            "schema": before["schema"] | {"feature_names": schema.to_json()["feature_names"]},
             "label_counts": list(label_counts.items()),
             "origin": json_digest([before["origin"], origin]),
             "numbered_files": [*before.get("numbered_files", []), *numbered_files],

@@ -49,13 +49,22 @@ class BagStore:
         return cls(folder, schema, shards, n_instances, dict(label_counts_of(written)))
 
     @property
+    def has_groups(self) -> bool:
+        return any(shard.has_groups for shard in self.shards)
+
+    def without_groups(self) -> "BagStore":
+        shards = tuple(replace(shard, has_groups=False) for shard in self.shards)
+        return replace(self, shards=shards)
+
+    @property
     def nbytes(self) -> int:
         return sum(shard.nbytes for shard in self.shards)
 
     @property
     def digest(self) -> str:
         """Identifies the contents, wherever they lie and whichever files they came from."""
-        return json_digest([self.schema.to_json(), [shard.record.digest for shard in self.shards]])
+        contents = [self.schema.to_json(), [shard.record.digest for shard in self.shards]]
+        return json_digest([*contents, "groups"] if self.has_groups else contents)
 
 
 @dataclass(frozen=True)

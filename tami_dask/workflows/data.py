@@ -9,8 +9,10 @@ from tami_dask.engine.engine import Engine
 from tami_dask.errors import InputError, notify
 from tami_dask.ingestion.destinations import write_temporary
 from tami_dask.ingestion.files import Files
+from tami_dask.ingestion.groups import no_such_groups
 from tami_dask.ingestion.layout import Layout
-from tami_dask.readers.batches import ReadOptions
+from tami_dask.readers.batches import NO_COLUMN, ReadOptions
+from tami_dask.readers.column_names import is_among
 from tami_dask.schema import Schema
 from tami_dask.store.bag_store import BagStore
 from tami_dask.store.manifests import is_zarr
@@ -48,11 +50,17 @@ class Data:
     def store(self) -> BagStore | None:
         """The store that it is, if that can be used as it stands."""
         first = place_of(self.locations[0])
-        if len(self.locations) > 1 or not is_zarr(first) or self.label_table is not None:
+        is_relabelled = self.label_table is not None or self.options.default_label is not None
+        if len(self.locations) > 1 or not is_zarr(first) or is_relabelled:
             return None
-        if self.options != ReadOptions() or self.layout != Layout():
+        if replace(self.options, group_column=None) != ReadOptions() or self.layout != Layout():
             notify(f"{first} is a store: options for reading files do not apply to it.")
-        return BagStore.open(first)
+        store, column = BagStore.open(first), self.options.group_column
+        if column == NO_COLUMN:
+            return store.without_groups()
+        if column is not None and not is_among(column, [store.schema.roles.group]):
+            raise no_such_groups(str(first), column)
+        return store
 
 
 @dataclass(frozen=True)

@@ -69,6 +69,7 @@ def _describe_store(store: BagStore) -> dict[str, Any]:
         **store.schema.to_json(),
         "classes": Classes.among(store.label_counts).count(store.label_counts),
         "unlabelled": store.label_counts.get(NO_LABEL, 0),
+        "groups": store.has_groups,
         "bytes": store.nbytes,
     }
 

@@ -13,8 +13,8 @@ import pyarrow as pa
 
 from tami_dask.bags import Array
 from tami_dask.evaluation.labels import printable
+from tami_dask.formulas import without_formulas
 from tami_dask.workflows.files import FileOutput
-from tami_dask.workflows.formulas import without_formulas
 
 Block = dict[str, Array]
 Writer = Callable[[Any, Iterable[Block]], None]

@@ -1,7 +1,17 @@
 import numpy as np
+import pandas as pd
 import pytest
 
-from tami_dask import InputError, JobError, Notice, ingest, open_store, read_bags
+from tami_dask import (
+    BagClassifier,
+    InputError,
+    JobError,
+    Notice,
+    SimpleMI,
+    ingest,
+    open_store,
+    read_bags,
+)
 from tami_dask.store import switching
 from tests.helpers import assert_same_bags, contents, texts_by_id
 
@@ -168,3 +178,34 @@ def test_of_two_appends_at_once_the_later_is_refused():
     with pytest.raises(JobError, match=r"changed .* meanwhile"):
         ingest(bags_during_another_append(), "store", append=True)
     assert texts_by_id(open_store("store")) == {"0": ["one"], "1": ["other"]}
+
+
+def test_bags_that_a_table_of_flagged_ones_lacks_get_the_default_label(write):
+    table = write("y.csv", "bag,label\nNA,spam")
+    assert read_bags("posts.csv", labels=table, default_label="ok")[1].tolist() == ["ok", "spam"]
+
+
+def test_an_apostrophe_is_taken_for_an_escape_only_where_no_bag_has_it(write):
+    data = write("x.csv", "bag,x\n@ann,1\n'@ann,2\n'tis,3\ntis,4")
+    table = write("y.csv", "bag,label\n'@ann,b\n@ann,a\ntis,d\n'tis,'c")
+    assert read_bags(data, labels=table)[1].tolist() == ["a", "b", "'c", "d"]
+    for rows in "'@ann,b", "'@ann,a\n'@ann,b":
+        with pytest.raises(InputError, match="'@ann'.*--raw"):
+            read_bags(data, labels=write("y.csv", f"bag,label\n{rows}"))
+
+
+def test_a_store_without_feature_names_keeps_the_first_that_are_appended(write):
+    ingest([[[1, 2]]], "store")
+    ingest(write("more.csv", "bag,x,y\nb,3,4"), "store", append=True)
+    store = ingest(write("more.csv", "bag,y,x\nc,6,5"), "store", append=True)
+    assert_same_bags(store, [[[1, 2]], [[3, 4]], [[5, 6]]])
+
+
+def test_a_file_without_names_is_in_the_models_order_beside_any_other(write, cli):
+    bags = [pd.DataFrame({"x": [x], "y": [1.0 - x]}) for x in (0.0, 1.0) * 3]
+    BagClassifier(SimpleMI()).fit(bags, ["y", "x"] * 3).save("model")
+    write("new1.csv", "bag,y,x\nnamed,0,1")
+    np.save("new2.npy", [[1.0, 0.0]])
+    ingest("new1.csv", "new1.zarr")
+    ingest("new2.npy", "new2.zarr")
+    assert [row["prediction"] for row in cli("predict", "model", "new*.zarr").rows] == ["x", "x"]

@@ -156,3 +156,9 @@ def test_c45(tmp_path, read):
 def test_published_counts(real_data, name, options, counts):
     corpus, y = read_bags(real_data / "formats" / name, **options)
     assert (len(corpus), y.sum(), *np.vstack(list(corpus)).shape) == counts
+
+
+@pytest.mark.parametrize(("declared", "names"), [("0, 1", ["second", "x"]), ("0, 1, a", ["x"])])
+def test_c45s_second_attribute_is_a_feature_if_it_is_binary(read, tmp_path, declared, names):
+    (tmp_path / "x.names").write_text(f"0,1.\nmolecule: a,b.\nsecond: {declared}.\nx: continuous.")
+    assert read("a,0,1.5,0.\nb,1,2.5,1.", "x.data").feature_names == names

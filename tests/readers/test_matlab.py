@@ -1,9 +1,11 @@
+from itertools import cycle, islice
+
 import numpy as np
 import pytest
 from scipy import sparse
 from scipy.io import savemat
 
-from tami_dask import InputError, Notice, read_bags
+from tami_dask import InputError, Notice, ingest, read_bags
 from tests.helpers import assert_same_bags
 
 BAGS = [np.array([[1.5, 2, 0], [3, 4, 1]]), np.array([[5, 0, 0]], dtype=np.uint8)]
@@ -76,3 +78,38 @@ def test_published_counts(real_data, name, counts):
     with pytest.warns(Notice, match="dropped the last column"):
         corpus, _ = read_bags(real_data / name)
     assert (len(corpus), *np.vstack(list(corpus)).shape) == counts
+
+
+def with_last_column(negative, positive):
+    """Forty bags, whose last columns are taken in turn from those given for their class."""
+    lasts = [*islice(cycle(negative), 20), *islice(cycle(positive), 20)]
+    return [np.c_[np.arange(len(last)) / 3, last] for last in lasts], [0] * 20 + [1] * 20
+
+
+@pytest.mark.parametrize(
+    ("negative", "positive", "notice", "width"),
+    [
+        ([[0, 0]], [[0, 1], [1, 1]], "dropped", 1),
+        ([[-1, -1]], [[1, 1]] * 19 + [[-1, -1]], "dropped", 1),
+        ([[0, 1]], [[0, 1]], "kept", 2),
+        ([[0, 0], [1, 1], [0, 1]], [[0, 0], [1, 1], [1, 1]], "kept", 2),
+    ],
+)
+def test_a_binary_column_is_dropped_only_if_it_follows_the_labels(
+    tmp_path, negative, positive, notice, width
+):
+    with pytest.warns(Notice, match=f"{notice} the last column"):
+        corpus, _ = read_bags(save(tmp_path, *with_last_column(negative, positive)))
+    assert corpus[0].shape == (2, width)
+
+
+def test_a_column_that_partly_follows_the_labels_is_asked_about(tmp_path):
+    with pytest.raises(InputError, match="--drop-last-column or --keep-last-column"):
+        read_bags(save(tmp_path, *with_last_column([[0, 0]], [[0, 0], [0, 0], [0, 1]])))
+
+
+@pytest.mark.parametrize(("width", "last"), [(2, [0, 0]), (1, [0, 1])])
+def test_a_store_or_model_settles_the_last_column(tmp_path, width, last):
+    ingest([np.ones((1, width))], tmp_path / "store")
+    file = save(tmp_path, *with_last_column([last], [[0, 1]]))
+    assert ingest(file, tmp_path / "store", append=True)[-1].shape == (2, width)

@@ -3,7 +3,7 @@ import io
 
 import pandas as pd
 
-from tami_dask import TAMI, BagClassifier, ingest
+from tami_dask import TAMI, BagClassifier, SimpleMI, ingest, read_bags
 
 ESCAPED = {
     "=1+1": "'=1+1",
@@ -37,3 +37,13 @@ def test_only_a_csv_file_is_escaped_and_only_where_it_could_run(cli, tmp_path, m
     assert (tmp_path / "raw.csv").read_text() == printed.out
     cli("predict", "model", "store", "--out", "p.parquet")
     assert pd.read_parquet("p.parquet")["bag"].tolist() == list(ESCAPED)
+
+
+def test_a_csv_result_comes_back_as_a_label_table(cli, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    ids = [bag for bag in ESCAPED if bag != "'=A1"] + ["'tis", "'@real", "a;'b"]
+    labels = ["-ve", "+ve;@x"] * (len(ids) // 2)
+    store = ingest([[[n % 2, 1]] for n in range(len(ids))], "store", ids=ids, labels=labels)
+    BagClassifier(SimpleMI()).fit(store).save("model")
+    cli("predict", "model", "store", "--out", "p.csv")
+    assert read_bags("store", labels="p.csv")[1].tolist() == labels

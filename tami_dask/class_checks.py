@@ -27,9 +27,8 @@ _DAYS = [
 _UNIX_TIME = r"1\d{9}(\d{3}|\.\d+)?"
 _DATE = re.compile(rf"({'|'.join(_DAYS)})([t, ]+{_TIME})?|{_UNIX_TIME}", re.IGNORECASE)
 
-_UNIT = (
-    r"stars?|points?|(/|out of|of) ?(5|10|100)( stars)?|[%$€£★☆⭐*]|[mck]m|[mk]g|ml|years?|days?"
-)
+_RATING = r"stars?|points?|(/|out of|of) ?(5|10|100)( stars)?|[★☆⭐*]"
+_UNIT = rf"{_RATING}|[%$€£]|[mck]m|[mk]g|ml|years?|days?"
 _QUANTITY = re.compile(rf"[$€£]?(-?\d+([.,]\d+)?)[ -]?({_UNIT})?", re.IGNORECASE)
 _STARS = re.compile("[★⭐*]+½?☆*")
 _BRACKETS = re.compile(r"\[.*\]|\{.*\}|\((['\"]).*\)", re.DOTALL)

@@ -120,8 +120,8 @@ def test_groups_survive_appending_merging_and_new_labels():
     assert ingest(["store", "other"], "both").groups.tolist() == [*expected, "9"]
     assert groups_in("store", labels=write("bag,label\nz,0\na,1\nb,0\nc,0", "y.csv")) == expected
     assert groups_in(open_store("store")[1:]) == expected[1:]
+    table = write("bag,label,patient\nz,0,\na,1,7\nb,0,\nc,0,6", "y.csv")
     with pytest.warns(Notice, match=r"puts 1 bag\(s\) in other groups"):
-        table = write("bag,label,patient\nz,0,\na,1,7\nb,0,\nc,0,6", "y.csv")
         assert groups_in("store", labels=table) == ["", "7", "8", "6"]
 
 

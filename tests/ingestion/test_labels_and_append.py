@@ -190,7 +190,7 @@ def test_an_apostrophe_is_taken_for_an_escape_only_where_no_bag_has_it(write):
     table = write("y.csv", "bag,label\n'@ann,b\n@ann,a\ntis,d\n'tis,'c")
     assert read_bags(data, labels=table)[1].tolist() == ["a", "b", "'c", "d"]
     for rows in "'@ann,b", "'@ann,a\n'@ann,b":
-        with pytest.raises(InputError, match="'@ann'.*--raw"):
+        with pytest.raises(InputError, match=r"'@ann'.*--raw"):
             read_bags(data, labels=write("y.csv", f"bag,label\n{rows}"))
 
 

@@ -118,6 +118,8 @@ class _Choice:
         if group is None:
             usual = named.columns_called(request.usual.group, self._names)
             group = next((i for i in usual if i in rest), self._found_group(request, False))
+        if bag is not None and label is None and rest == [group] and not self._is_subject(rest[0]):
+            rest = []  # A table of slides and patients has no labels.
         if group in rest and len(rest) > [bag, label].count(None):
             others = [index for index in rest if index != group]
             # In `patient,label,age` the patient may be the bag, and ages would match numbered bags.
@@ -149,6 +151,10 @@ class _Choice:
             self._given(column, "--group-column")
         return index
 
+    def _is_subject(self, index: int) -> bool:
+        """Whether it is a subject in words, which is an e-mail's or a topic, and no person."""
+        return named.is_named(self._names[index], _SUBJECT) and not self._sample.holds_codes(index)
+
     def _may_be_bag(self, index: int, request: Request) -> bool:
         name = self._names[index]
         is_found = named.is_named(name, named.BAG) or named.is_among(request.usual.bag, [name])
@@ -163,14 +169,8 @@ class _Choice:
             and named.is_named(name, named.GROUP)
             and name not in request.usual_features
             and not any(isinstance(cell, list | bytes) for cell in self._sample.values[index])
+            and not (has_text and self._is_subject(index))
         ]
-        if has_text:  # There a subject in words is an e-mail's, or a topic.
-            candidates = [
-                index
-                for index in candidates
-                if not named.is_named(self._names[index], _SUBJECT)
-                or self._sample.holds_codes(index)
-            ]
         ranked = (i for g in named.GROUPS for i in candidates if named.is_named(self._names[i], g))
         return next(ranked, None)
 

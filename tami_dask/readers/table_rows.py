@@ -38,6 +38,11 @@ def batches_of_rows(
     bags = rows.runs()
     last_id = "" if columns.bag is None else bags.columns["ids"][-1]
     if last_id.lower().rstrip(":") in ("total", "totals", "grand total", "sum"):
+        if _ends_with_sums(bags):
+            notify(f"{bad_rows.source}: left out {last_id!r}, which sums up the rows above it.")
+            above = {index: column[:-1] for index, column in cells.items()}
+            yield from batches_of_rows(above, lines[:-1], columns, bad_rows)
+            return
         notify(
             f"{bad_rows.source}: {last_id!r} is read as a bag. If it is a row of sums, remove it."
         )
@@ -52,6 +57,13 @@ def batches_of_rows(
         roles=columns.roles,
         needs_one_group=columns.is_group_named,
     )
+
+
+def _ends_with_sums(bags: Bags) -> bool:
+    rows = np.asarray(bags.instances)
+    if len(rows) < 3 or bags.sizes[-1] > 1 or not rows[-1].any():
+        return False
+    return bool(np.allclose(rows[-1], rows[:-1].sum(axis=0), rtol=1e-3))  # As displayed: rounded.
 
 
 class _Rows:

@@ -133,9 +133,12 @@ def test_a_quoted_line_break_is_part_of_its_cell(read):
     assert read('bag,x\n"two\nlines",1\nb,2\n').ids.tolist() == ["two\nlines", "b"]
 
 
-def test_a_row_of_totals_is_pointed_out(read):
+def test_a_row_of_totals_is_left_out_if_it_holds_the_sums(read):
+    table = "bag,label,x\na,1,0.5\nb,1,2\nTotal,2,"
+    with pytest.warns(Notice, match="left out 'Total'"):
+        assert read(table + "2.5").ids.tolist() == ["a", "b"]
     with pytest.warns(Notice, match="'Total' is read as a bag"):
-        read(CLEAN + "Total,,3,1006.5\n")
+        assert read(table + "7").ids.tolist() == ["a", "b", "Total"]
 
 
 def test_columns_by_option(read):

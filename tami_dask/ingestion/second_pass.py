@@ -48,7 +48,8 @@ def write_shards(spool: Spool, layout: Layout, engine: Engine) -> list[Written]:
     if tally.suspects is not None:
         _object_to(tally.suspects, spool)
     for table, matches in zip(tables, tally.matches, strict=True):
-        table.report(matches, tally.n_bags, options.default_label)
+        found = replace(matches, n_regrouped=0) if tally.mixed.are_most else matches
+        table.report(found, tally.n_bags, options.default_label)
     if tally.n_defaults:
         inform(f"{tally.n_defaults:,} bag(s) without a label get {options.default_label!r}")
     tally.mixed.report(spool.kind.source, spool.kind.roles.group)

@@ -82,6 +82,11 @@ def test_a_column_that_describes_instances_gives_no_groups():
     with pytest.warns(Notice, match="'subject' differs.*gives no groups"):
         store = ingest(table, "store", shard_size=1)
     assert (store.groups, texts_by_id(store)) == (None, {"b": ["three"], "a": ["one", "two"]})
+    with pytest.warns(Notice, match="gives no groups"):
+        assert groups_in(table, labels=write("bag,label,patient\na,0,p\nb,1,", "y.csv")) == [
+            "",
+            "p",
+        ]
 
 
 @pytest.mark.parametrize(

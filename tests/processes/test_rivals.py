@@ -3,6 +3,7 @@
 import pytest
 from cluster_processes import wait_for
 
+from tami_dask.store.bag_store import BagStore
 from tami_dask.store.places import entries_of
 from tests.helpers import contents
 
@@ -37,5 +38,7 @@ def test_two_runs_at_once_leave_the_result_of_one(storage, request, posts, tmp_p
             winners.append(tmp_path / f"alone-{size}")
             cli("ingest", posts, "--out", winners[-1], "--shard-size", size)
     cli("verify", results / "store")
-    assert contents(results / "store") in [contents(alone) for alone in winners]
+    # A store that replaces another has its shards under other names.
+    assert BagStore.open(results / "store").digest in [BagStore.open(w).digest for w in winners]
+    assert len(contents(results / "store")) in [len(contents(alone)) for alone in winners]
     assert [entry.name for entry in entries_of(results)] == ["store"]

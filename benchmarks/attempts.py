@@ -30,7 +30,7 @@ NOT_BEGUN = -1
 
 class Attached:
     def __init__(self, rig: Rig, job: SmallJob, scheduler: str) -> None:
-        self._client = rig.command("submit", job.file, "--scheduler", scheduler)
+        self._client = rig.command_with_stages("submit", job.file, "--scheduler", scheduler)
         self.driver = self._client.process
 
     def position(self) -> int:

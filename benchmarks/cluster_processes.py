@@ -118,6 +118,10 @@ class Rig:
     def command(self, *arguments: object, host: Host = HERE) -> Started:
         return self.python(str(arguments[0]), "-m", "tami_dask", *arguments, host=host)
 
+    def command_with_stages(self, *arguments: object) -> Started:
+        """Like `command`, but it tells the end of even the shortest stage."""
+        return self.python(str(arguments[0]), Path(__file__).with_name("stage_log.py"), *arguments)
+
     def adopt(self, pid: int) -> psutil.Process:
         """For a detached driver, which is no child of ours."""
         self._adopted.append(psutil.Process(pid))

@@ -17,7 +17,7 @@ def test_two_runs_at_once_leave_the_result_of_one(storage, request, posts, tmp_p
     sizes, runs = ["100kB", "150kB"], []
     for size in sizes:
         options = "--shard-size", size, "--work-dir", tmp_path / size, "--overwrite"
-        runs.append(rig.command("ingest", posts, "--out", results / "store", *options))
+        runs.append(rig.command_with_stages("ingest", posts, "--out", results / "store", *options))
     # Each is held just before it saves, so that both do so at once.
     going = list(runs)
 

@@ -27,7 +27,7 @@ def test_a_worker_with_the_wrong_keys_is_named_before_any_task(
         said = cli("submit", job.file, "--scheduler", cluster.address, *options, expect=2).err
         assert f"The worker {address} cannot read" in said
         assert "AWS_ACCESS_KEY_ID" in said
-        assert "checksums" not in said
+        assert job.record["steps"][0]["seconds"].keys() <= {"cluster"}
         assert "dummy" not in said + worker.said
         assert not job.left()
         s3_rig.kill(worker.process)
@@ -46,7 +46,7 @@ def in_session_of(leader):
 def test_ctrl_c_leaves_no_process_and_prints_no_traceback(rig, job, moment):
     # A shell's background job ignores SIGINT, and the command would inherit that.
     handler = signal.signal(signal.SIGINT, signal.default_int_handler)
-    client = rig.command("submit", job.file, "--workers", 2)
+    client = rig.command_with_stages("submit", job.file, "--workers", 2)
     signal.signal(signal.SIGINT, handler)
 
     def is_forked(child):

@@ -15,6 +15,7 @@ from tami_dask.metrics import decide
 from tami_dask.models.svm_model import SVMModel
 from tami_dask.models.vote import Vote
 from tami_dask.solvers.problem import Machines
+from tami_dask.solvers.svm import SVM
 from tami_dask.targets import targets_of
 
 
@@ -149,9 +150,9 @@ class ELDB(SVMModel):
         epochs = [solution.n_epochs for solution in solutions if solution.n_epochs]
         return vote, solutions[-1].solver, max(epochs, default=None)
 
-    def solve_again(self, vectors: Corpus, class_weights: Array, engine: Engine) -> Vote:
+    def solve_again(self, svm: SVM, vectors: Corpus, class_weights: Array, engine: Engine) -> Vote:
         members = [
-            self.svm_.solve(_with_only(columns, vectors), class_weights, self.seed(), engine)
+            svm.solve(_with_only(columns, vectors), class_weights, self.seed(), engine)
             for columns in self.machines_.columns
         ]
         return replace(self.machines_, members=[member.machines for member in members])

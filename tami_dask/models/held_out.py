@@ -63,6 +63,11 @@ class Validation:
     def targets(self) -> Array:
         return self.training.targets[np.concatenate(self.scored)]
 
+    def shortened(self, n_bags: int) -> "Validation":
+        """With only as many folds as it takes to hold out ``n_bags``."""
+        count = math.ceil(n_bags / len(self.folds[0]))
+        return replace(self, folds=self.folds[:count], scored=self.scored[:count])
+
     def splits(self) -> Iterator[tuple[Array, Array]]:
         """For each fold, the positions of the bags to train on and of those to score."""
         for fold, scored in zip(self.folds, self.scored, strict=True):

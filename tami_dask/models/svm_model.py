@@ -1,7 +1,9 @@
 """Models in which a method makes vectors, and SVMs are trained on them."""
 
 from abc import abstractmethod
-from dataclasses import fields
+from collections.abc import Iterator
+from copy import copy
+from dataclasses import fields, replace
 from functools import partial
 from typing import Any
 
@@ -13,6 +15,7 @@ from tami_dask.engine.corpus import Corpus
 from tami_dask.engine.engine import Engine
 from tami_dask.errors import held_messages
 from tami_dask.methods.base import BagEmbedding
+from tami_dask.methods.fitted import with_idf
 from tami_dask.methods.scales import point_out_scales
 from tami_dask.methods.sizes import Sizes
 from tami_dask.models.calibration import HeldOutScores
@@ -41,9 +44,11 @@ class SVMModel(Trainable):
     ) -> tuple[Scorer, str, int | None]:
         """The machines for the vectors of a fitted ``method``, their solver, and its epochs."""
 
-    def solve_again(self, vectors: Corpus, class_weights: Array, engine: Engine) -> Scorer:
+    def solve_again(
+        self, svm: SVM, vectors: Corpus, class_weights: Array, engine: Engine
+    ) -> Scorer:
         """Machines like ``machines_``, for a part of the vectors."""
-        return self.solve(self.method_, vectors, class_weights, self.seed(), engine)[0]
+        return svm.solve(vectors, class_weights, self.seed(), engine).machines
 
     @property
     def may_reuse_vectors(self) -> bool:
@@ -95,14 +100,27 @@ class SVMModel(Trainable):
     def _held_out_scores(self, vectors: Corpus, validation: Validation, engine: Engine) -> Array:
         """Only the SVM is fitted again: the vectors hold no trace of the labels."""
         weights = validation.training.class_weights(self.class_weight)
+        svm = replace(self.svm_, solver=str(self.solver_))  # Even if a fold is just small enough.
         scores: list[Array] = []
         with engine.progress.stage("validation", len(validation.folds), "folds") as advance:
             for others, fold in validation.splits():
                 with held_messages(), engine.muted().in_own_folder(type(engine.scratch)) as own:
-                    machines = self.solve_again(vectors.at(others), weights, own)
-                    scores += own.map(None, partial(_scores, machines), vectors.at(fold).shards)
+                    machines = self.solve_again(svm, vectors.at(others), weights, own)
+                    if self.method_.idf_ is None:
+                        scores += own.map(None, partial(_scores, machines), vectors.at(fold).shards)
+                    else:
+                        scores += self._as_new_texts(machines, validation, others, fold, own)
                 advance(1)
         return np.concatenate(scores)
+
+    def _as_new_texts(
+        self, machines: Scorer, validation: Validation, others: Array, fold: Array, engine: Engine
+    ) -> Iterator[Array]:
+        """The fold's scores under an IDF without it: a word weighs more in a bag that is new."""
+        corpus, model = validation.training.corpus, copy(self)
+        model.machines_, model.method_ = machines, copy(self.method_)
+        model.method_.idf_ = with_idf(corpus.at(others), engine)[1]
+        return (scores for _, scores in model.score_blocks(corpus.at(fold), engine))
 
     def _svm_for(self, training: TrainingSet, width: int) -> SVM:
         """Where others surround a rare class, the hinge is least with all weights at 0.

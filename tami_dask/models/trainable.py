@@ -20,6 +20,8 @@ from tami_dask.models.quality import doubts_about, figures_of
 from tami_dask.solvers.svm import MOST_BAGS_FOR_EXACT_SOLVER
 from tami_dask.targets import TrainingSet
 
+_ENOUGH_FOR_FIGURES = 400
+
 
 class Trainable(BagModel):
     @abstractmethod
@@ -44,16 +46,18 @@ class Trainable(BagModel):
         held_out: HeldOutScores | None = None,
     ) -> Self:
         """``held_out`` are this model's scores, if they are known already."""
+        self.class_order_, self.class_counts_ = training.classes, training.counts
+        self.positive_code_ = training.positive_code(self.positive)
         aim = Aim.of(self.threshold, self.positive, training)
         is_needed = aim is not None or self.probability
         is_wanted = is_needed or (assess and len(training.targets) <= MOST_BAGS_FOR_EXACT_SOLVER)
-        validation = self._validation(training, aim) if is_wanted else None
+        validation = self._validation(training, aim) if is_wanted and not held_out else None
+        if validation is not None and not is_needed:
+            validation = validation.shortened(_ENOUGH_FOR_FIGURES)
         held_out = self.train_machines(training, engine, validation) or held_out
         if held_out is None and validation is not None and is_needed:
             held_out = engine.checkpoints.reserve().once(partial(self._refit, validation, engine))
 
-        self.class_order_, self.class_counts_ = training.classes, training.counts
-        self.positive_code_ = training.positive_code(self.positive)
         self.cut_ = self.calibration_ = self.held_out_ = self.doubts_ = self.search_ = None
         if held_out is not None:
             self._learn_from(held_out, aim, training)

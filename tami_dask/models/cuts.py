@@ -13,7 +13,7 @@ from tami_dask.models.calibration import Calibration, HeldOutScores
 from tami_dask.targets import TrainingSet
 
 _DEMAND = re.compile(r"(precision|recall): *(\d*\.?\d+)")
-_NEARLY_BEST = 0.8
+_NEARLY_BEST = 0.95
 """A fitted curve is not followed to a cut whose held-out F1 is under this share of the best."""
 _FEWEST_FLAGGED = 10
 """A precision among fewer bags is luck."""

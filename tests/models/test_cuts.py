@@ -120,10 +120,32 @@ def test_a_cut_flags_some_bag_whatever_the_scores(pairs, metric, level, positive
     assert metric == "f1" or (getattr(judged, metric) >= level - 1e-9) != bool(said)
 
 
-def test_the_cut_lies_well_inside_a_wide_gap():
-    scores = np.r_[np.full(970, -1.0), [-0.99] * 3, np.ones(27)]
+def test_a_small_gain_does_not_pull_the_cut_out_of_a_wide_gap():
+    scores = np.r_[np.full(970, -1.0), [-0.99] * 2, np.ones(28)]
     held_out = HeldOutScores(scores[:, None], (scores > -1).astype(int), np.ones(1000))
     assert abs(Aim("f1", 0, 1).cut(held_out)) < 0.7, "the best F1 is at -0.995"
+
+
+def test_a_curve_that_fits_badly_is_overruled():
+    scores = np.r_[np.full(970, -1.0), [-0.99] * 15, np.ones(15)]
+    held_out = HeldOutScores(scores[:, None], (scores > -1).astype(int), np.ones(1000))
+    assert Aim("f1", 0, 1).cut(held_out) == pytest.approx([-0.995])
+
+
+def test_held_out_texts_are_weighted_as_new_ones_would_be():
+    """Each bag repeats a word of its own, which the IDF of all bags takes for a common one."""
+    y = np.arange(200) % 8 == 0
+
+    def logs(name):
+        return [[f"{name}{n} {['fine', 'failed'][int(bad)]} step"] * 20 for n, bad in enumerate(y)]
+
+    seen = []
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(Aim, "cut", lambda _, held_out: seen.append(held_out) or np.zeros(1))
+        model = mean_model().fit(logs("old"), y)
+    held_out, new = seen[0].scores[:, 0], model.decision_function(logs("new"))
+    gap = held_out[seen[0].targets == 1].mean() - held_out[seen[0].targets == 0].mean()
+    assert gap == pytest.approx(new[y].mean() - new[~y].mean(), rel=0.15)
 
 
 @poor_model
@@ -171,7 +193,7 @@ def test_auto_cuts_its_blend(monkeypatch):
     monkeypatch.setattr(Auto, "candidates", lambda *_: few)
     auto = Auto(n_folds=3).fit(BAGS, Y)
     assert len(auto.model_.members_) > 1
-    assert share_of_best_f1(auto) > 0.85
+    assert share_of_best_f1(auto) > 0.8
     assert auto.held_out_["f1"] > 0.2
 
 

@@ -14,7 +14,7 @@ from tami_dask.store.arrays import read_array, write_array
 from tami_dask.store.manifests import FORMAT_VERSION
 from tests.helpers import ROOT, assert_same_bags, dense, texts_by_id
 
-V1, V2, V3, V4 = (ROOT / f"storage/v{version}" for version in (1, 2, 3, 4))
+V1, V2, V3, V4, V5 = (ROOT / f"storage/v{version}" for version in (1, 2, 3, 4, 5))
 BAGS = [[[0, 1], [1, 2]], [[0, 2]], [[5, 0], [6, 1], [7, 0]], [[7, 0.5]], [[3, 3]]]
 SCORES_WHEN_SAVED = {
     "dense": [-0.999954, -1.065760, 1.000000, 1.183957, -1.207899],
@@ -22,7 +22,11 @@ SCORES_WHEN_SAVED = {
     "text": [0.387079, 0.398904, -0.233212, -0.700105, 0.048765],
 }
 SCORES_OF_V3 = json.loads((V3 / "scores.json").read_text())
-SAVED_IN_V4 = json.loads((V4 / "scores.json").read_text())
+SAVED = {
+    (folder.name, name): saved
+    for folder in (V4, V5)
+    for name, saved in json.loads((folder / "scores.json").read_text()).items()
+}
 TEXTS = {
     "007": ["Green tea is mild.", "Brew the tea briefly."],
     "NA": ["Tea with lemon."],
@@ -32,7 +36,6 @@ TEXTS = {
 }
 
 
-@pytest.mark.xfail(strict=True, reason="the examples are made once the format is settled")
 def test_the_current_version_has_examples():
     assert (ROOT / f"storage/v{FORMAT_VERSION}").is_dir()
 
@@ -77,6 +80,26 @@ def test_plain_zarr_and_the_specification_suffice_to_read_and_check_a_store():
     assert [bag.tolist() for bag in bags] == BAGS
 
 
+def test_the_store_and_vectors_of_version_5_open_whole(cli):
+    store = open_store(V5 / "slides.zarr")
+    assert store.ids.tolist() == [f"s{number}" for number in range(26)]
+    assert store.groups.tolist() == [f"p{number // 2}" for number in range(25)] + [""]
+    assert store.labels.tolist() == ["ill"] * 6 + ["well"] * 20
+    vectors = zarr.open_group(V5 / "vectors.zarr", mode="r")
+    assert vectors["ids"][:].tolist() == store.ids.tolist()
+    expected = dense(load_model(V5 / "tami.model").method_.transform(store))
+    np.testing.assert_allclose(vectors["vectors"][:], expected, atol=1e-6)
+    for name in "slides.zarr", "vectors.zarr":
+        assert "intact" in cli("verify", V5 / name).out
+
+
+def test_saving_a_released_model_again_clears_its_texts(tmp_path):
+    released = load_model(V4 / "tami.model")
+    released.save(tmp_path)
+    assert released.method_.representative_texts_ == ["Rain all day."]
+    assert load_model(tmp_path).method_.representative_texts_ is None
+
+
 def test_version_2_opens_whole(cli):
     store, model = open_store(V2 / "text.zarr"), load_model(V2 / "text.model")
     assert texts_by_id(store) == TEXTS
@@ -106,9 +129,9 @@ def test_version_3_opens_whole(cli, name):
     assert "intact" in cli("verify", path).out
 
 
-@pytest.mark.parametrize("name", SAVED_IN_V4)
-def test_version_4_opens_whole(cli, name):
-    path, saved = V4 / f"{name}.model", SAVED_IN_V4[name]
+@pytest.mark.parametrize(("version", "name"), SAVED)
+def test_models_of_versions_4_and_5_open_whole(cli, version, name):
+    path, saved = ROOT / f"storage/{version}/{name}.model", SAVED[version, name]
     store, model = open_store(ROOT / "storage" / saved["store"]), load_model(path)
     np.testing.assert_allclose(model.decision_function(store), saved["scores"], atol=1e-5)
     if "probabilities" in saved:

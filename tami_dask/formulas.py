@@ -19,7 +19,8 @@ _ESCAPE = re.compile(rf"(?:^|(?<=[;\t\r\n]))'{_FORMULA}|^'(?=[\t\r])")
 def without_formulas(blocks: Iterable[dict[str, Array]]) -> Iterator[dict[str, Array]]:
     """The table with an apostrophe before whatever could start a formula. Numbers stay."""
     n_escaped = 0
-    for block in blocks:
+    for given in blocks:
+        block = {escaped(name): cells for name, cells in given.items()}  # One may name a class.
         safe = dict(block)
         for name, cells in block.items():
             if cells.dtype.kind in "OU":

@@ -54,7 +54,9 @@ class Explain(DataStep):
     def carry_out(self, run: Run) -> bool:
         model = run.load_model(self.model)
         store, engine = run.open(self.data, model.method_.schema_, keep_text=True)
-        origin = json_digest([run.input_digests[self.model], store.digest, version("tami-dask")])
+        origin = json_digest(
+            [run.input_digests[self.model], model.focus, store.digest, version("tami-dask")]
+        )
         page, stamp = self._page(), f"<!-- origin {origin} -->\n".encode()
         if page is not None and page.holds(stamp):
             page = None

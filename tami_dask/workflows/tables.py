@@ -52,7 +52,7 @@ def _printable(blocks: Iterable[Block]) -> Iterator[Block]:
     spelt_out = np.vectorize(printable, otypes=[object])
     for block in blocks:
         yield {
-            name: spelt_out(cells) if cells.dtype.kind in "OU" else cells
+            printable(name): spelt_out(cells) if cells.dtype.kind in "OU" else cells
             for name, cells in block.items()
         }
 

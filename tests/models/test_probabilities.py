@@ -74,6 +74,14 @@ def test_predict_gives_the_probability_of_its_prediction(cli, tmp_path):
     np.testing.assert_allclose([float(row["probability"]) for row in rows], expected)
 
 
+def test_a_class_in_a_heading_is_no_formula(cli, tmp_path):
+    store, model, out = tmp_path / "store", tmp_path / "model", tmp_path / "out.csv"
+    ingest(BAGS, store, labels=np.array(["ok", "x;=1+1"])[Y])
+    cli("fit", store, "--out", model, "--set", "probability=true")
+    cli("predict", model, store, "--out", out)
+    assert out.read_text().startswith("bag,prediction,score,probability,probability_x;'=1+1\n")
+
+
 def test_a_class_of_one_bag_is_never_held_out():
     with pytest.warns(Notice, match="never names '2'"):
         model = BagClassifier(probability=True).fit(BAGS, [2, *Y[1:]])

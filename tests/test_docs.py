@@ -9,7 +9,12 @@ import pytest
 from tami_dask.models.registry import SVM_PARAMETERS, assemble, method_names, parameters_of
 from tests.helpers import ROOT, labelled_bags, text_bags, write_json_lines, write_table
 
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), ROOT / "storage/FORMAT.md"]
+PAGES = [
+    ROOT / "README.md",
+    ROOT / "CHANGELOG.md",
+    *sorted(ROOT.glob("docs/*.md")),
+    ROOT / "storage/FORMAT.md",
+]
 
 
 @pytest.mark.slow
@@ -39,7 +44,7 @@ def test_links_lead_somewhere(page):
 
 
 def test_every_setting_is_documented():
-    names = "methods", "other-methods", "witness", "auto"
+    names = "methods", "other-methods", "witness", "auto", "rare-classes"
     pages = "".join((ROOT / f"docs/{name}.md").read_text() for name in names)
     documented = set(re.findall(r"^\| `(\w+)` \|", pages, re.M)) - set(method_names())
     settings = {key for name in method_names() for key in parameters_of(assemble(name, {}, {}))[0]}

@@ -47,5 +47,6 @@ def test_every_setting_is_documented():
     names = "methods", "other-methods", "witness", "auto", "rare-classes"
     pages = "".join((ROOT / f"docs/{name}.md").read_text() for name in names)
     documented = set(re.findall(r"^\| `(\w+)` \|", pages, re.M)) - set(method_names())
+    documented -= {"f1", "none"}  # Values of threshold.
     settings = {key for name in method_names() for key in parameters_of(assemble(name, {}, {}))[0]}
     assert documented == settings | set(SVM_PARAMETERS)

@@ -324,6 +324,7 @@ def test_the_same_seed_gives_the_same_bytes(name):
     assert pickle.dumps(first) == pickle.dumps(second)
 
 
+@poor_model
 @pytest.mark.slow
 def test_the_commands(name, cli, tmp_path):
     data, model, vectors = tmp_path / "store", tmp_path / "model", tmp_path / "vectors"

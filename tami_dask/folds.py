@@ -5,6 +5,9 @@ import numpy as np
 from tami_dask.bags import Array, offsets_of
 from tami_dask.engine.sampling import generator
 
+_HANDS_PER_FOLD = 40
+"""Many groups are dealt a handful at a time."""
+
 
 def fold_numbers(
     targets: Array, groups: Array | None, n_folds: int, n_repeats: int, seed: int
@@ -29,7 +32,7 @@ def fold_numbers(
 
 
 def deal(targets: Array, groups: Array | None, n_folds: int, seed: int, purpose: str) -> Array:
-    """Each bag's fold, with every class in as many folds as it can reach.
+    """Each bag's fold, with every class spread as evenly as its groups allow.
 
     scikit-learn's StratifiedGroupKFold loops over the groups, which may be millions.
     """
@@ -38,9 +41,15 @@ def deal(targets: Array, groups: Array | None, n_folds: int, seed: int, purpose:
     random, fold_of = generator(seed, purpose), np.full(groups.max() + 1, -1)
     for code in groups_per_class(targets, groups).argsort(kind="stable"):
         mine = groups[targets == code]
-        dealt, due = fold_of[mine], random.permutation(np.unique(mine[fold_of[mine] < 0]))
-        emptiest = np.bincount(dealt[dealt >= 0], minlength=n_folds).argsort(kind="stable")
-        fold_of[due] = emptiest[np.arange(len(due)) % n_folds]
+        filled = np.bincount(fold_of[mine] + 1, minlength=n_folds + 1)[1:]
+        due, sizes = np.unique(mine[fold_of[mine] < 0], return_counts=True)
+        order = random.permutation(len(due))
+        # Large groups go first, so that the small ones can even the folds out.
+        is_large = 2 * n_folds * sizes[order] > len(mine)
+        hands = *order[is_large, None], *np.array_split(order[~is_large], _HANDS_PER_FOLD * n_folds)
+        for hand in filter(len, hands):
+            fold_of[due[hand]] = emptiest = filled.argmin()
+            filled[emptiest] += sizes[hand].sum()
     return fold_of[groups]
 
 

@@ -62,6 +62,12 @@ class TrainingSet:
         corpus, targets = self.corpus.at(positions), self.targets[positions]
         return replace(self, corpus=corpus, targets=targets, groups=groups)
 
+    def first(self, n_bags: int) -> "TrainingSet":
+        """About ``n_bags``, as many of each class. Being the first, they lie in few shards."""
+        most = max(n_bags // len(self.classes), 5)
+        by_class = [np.flatnonzero(self.targets == c)[:most] for c in range(len(self.classes))]
+        return self.at(np.sort(np.concatenate(by_class)))
+
     def in_memory(self) -> "TrainingSet":
         """Loaded once, as a single block."""
         block = MemoryShard(Joined(self.corpus.shards).load())

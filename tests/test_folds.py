@@ -40,6 +40,21 @@ def test_grouped_folds_are_stratified_and_new_in_each_repeat():
     assert (first != second).any()
 
 
+def test_folds_are_even_in_bags_however_uneven_the_groups():
+    groups = np.repeat(np.arange(103), [100] * 3 + [1] * 100)
+    for numbers in fold_numbers(np.zeros_like(groups), groups, 4, 3, 0):
+        assert np.bincount(numbers).tolist() == [100] * 4
+
+
+def test_enough_rare_bags_are_held_out_where_a_few_groups_have_most():
+    rare_groups = np.repeat(np.arange(8), [2, 2, 2, 2, 2, 60, 60, 60])
+    groups = np.r_[rare_groups, 10 + np.arange(6000)]
+    y = groups < 10
+    training = TrainingSet.of(as_corpus(np.zeros((len(y), 1, 1))), y, Engine(), groups)
+    for seed in range(5):
+        assert Validation.of(training, seed, brief=True).targets.sum() >= 25
+
+
 @poor_model
 @pytest.mark.parametrize(
     "model",

@@ -27,8 +27,9 @@ def scoreboard(evaluation: Evaluation) -> Iterator[str]:
     protocol, results = evaluation.protocol, evaluation.results
     spread = protocol.spread_over and f", ± the standard deviation over {protocol.spread_over}"
     yield f"{protocol}. Scores in %{spread or ''}.\n"
-    is_skewed = any(result.ranked_by != "accuracy" for result in results)
-    metrics = _UNDER_SKEW if is_skewed else _USUAL
+    leading = {result.ranked_by for result in results}
+    metrics = _USUAL if leading == {"accuracy"} else _UNDER_SKEW
+    metrics = sorted(metrics, key=lambda metric: metric not in leading)
     header = [
         "Data set",
         "Method",
@@ -60,7 +61,7 @@ def _row(result: Result, metrics: Sequence[str], *, with_spread: bool) -> list[s
         mean, spread = getattr(result, metric), getattr(result, f"{metric}_std")
         if mean is None:
             return "-"
-        if with_spread and metric == metrics[0]:
+        if with_spread and metric == result.ranked_by:
             return f"{100 * mean:.1f} ± {100 * spread:4.1f}"
         return f"{100 * mean:.1f}"
 

@@ -53,6 +53,7 @@ class Bamic(BagEmbedding):
 
     state_names = ("medoids_", "medoid_ids_")
     private_names = ("medoid_ids_",)
+    keeps_many_bags = True
     svm_defaults = MappingProxyType({"loss": "squared_hinge", "scaling": "columns"})
 
     def __init__(

@@ -44,6 +44,8 @@ class FittedEmbedding(BaseEstimator, ABC):
     """What is learned, and what is saved: matrices, blocks of bags or JSON values."""
     private_names: ClassVar[tuple[str, ...]] = ()
     """Those that hold ids or texts of training bags. They are saved only on request."""
+    keeps_many_bags: ClassVar[bool] = False
+    """Whether many training bags have a column of their own, and so vectors unlike a new bag's."""
 
     schema_: Schema
     idf_: Array | None = None

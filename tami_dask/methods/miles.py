@@ -42,6 +42,7 @@ class MILES(ConceptEmbedding):
            [0.02, 0.37, 1.  ]])
     """
 
+    keeps_many_bags = True
     svm_defaults = MappingProxyType(
         {"C": 0.1, "loss": "squared_hinge", "penalty": "l1", "scaling": "columns"}
     )

@@ -69,7 +69,8 @@ class BagModel(ClassifierMixin, BaseEstimator, ABC):
     def train(self, training: TrainingSet, engine: Engine, *, assess: bool = False) -> Self:
         """Set all of the attributes that end in an underscore.
 
-        With ``assess``, bags are held out for the figures alone, if that costs little.
+        With ``assess``, bags are held out for the figures alone, unless the data is large and
+        the model plainly learns from it.
         """
 
     @abstractmethod
@@ -207,7 +208,7 @@ class BagModel(ClassifierMixin, BaseEstimator, ABC):
 
     def _doubts_on_own_bags(self, training: TrainingSet, engine: Engine) -> list[str]:
         """Doing well on them proves nothing, but doing badly does."""
-        few = training.at(_first_of_each_class(training))
+        few = training.first(_BAGS_TRIED)
         blocks = self.score_blocks(few.corpus, engine.without_checkpoints().muted())
         margins = np.concatenate([scores for _, scores in blocks])
         scores = Scores.of(few.targets, decide(margins)[0], margins, self.positive_code_)
@@ -219,13 +220,6 @@ class BagModel(ClassifierMixin, BaseEstimator, ABC):
         corpus = self.method_.corpus_of(bags)
         with engine_for(corpus) as engine:
             yield from (scores for _, scores in self.score_blocks(corpus, engine))
-
-
-def _first_of_each_class(training: TrainingSet) -> Array:
-    """Positions of a few bags. Being the first, they lie in few shards."""
-    most = max(_BAGS_TRIED // len(training.classes), 5)
-    codes = range(len(training.classes))
-    return np.sort(np.concatenate([np.flatnonzero(training.targets == c)[:most] for c in codes]))
 
 
 def _score(model: BagModel, bags: Bags) -> tuple[Array, Array]:

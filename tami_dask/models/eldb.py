@@ -118,8 +118,7 @@ class ELDB(SVMModel):
         ids = self.method_.bag_ids_
         return (ids and [[ids[i] for i in columns] for columns in self.method_.sets_]) or None
 
-    @property
-    def may_reuse_vectors(self) -> bool:
+    def may_reuse_vectors(self, n_bags: int) -> bool:  # noqa: ARG002
         """The sets saw the labels, but other sets would give other votes, and another scale."""
         return True
 

@@ -48,11 +48,15 @@ class Validation:
         """Stratified, with whole groups. ``brief`` gives large data one fold, if it can."""
         targets, counts = training.targets, training.counts
         parts = _parts(training, n_folds, seed)
-        share = max(_ENOUGH_BAGS / len(targets), _ENOUGH_PER_CLASS / counts.min())
+        folds = [np.flatnonzero(parts == part) for part in np.unique(parts[parts >= 0])]
+        held = np.cumsum([np.bincount(targets[f], minlength=len(counts)) for f in folds], axis=0)
         if brief and len(targets) > MOST_BAGS_FOR_EXACT_SOLVER:
-            share = _ENOUGH_FOR_A_CUT / (counts[training.is_rare].sum() or len(targets))
-        used = np.unique(parts[parts >= 0])[: math.ceil(share * n_folds)]
-        folds = [np.flatnonzero(parts == part) for part in used]
+            sought = training.is_rare if training.is_rare.any() else counts > 0
+            has_each = ((held > 0) == (held[-1] > 0)).all(axis=1)
+            is_enough = has_each & (held[:, sought].sum(axis=1) >= _ENOUGH_FOR_A_CUT)
+        else:
+            is_enough = (held.sum(axis=1) >= _ENOUGH_BAGS) & (held.min(axis=1) >= _ENOUGH_PER_CLASS)
+        folds = folds[: np.count_nonzero(~is_enough) + 1]
         most = np.clip(_MOST_SCORES // len(counts) ** 2, _ENOUGH_FOR_A_CUT, _MOST_PER_CLASS)
         scored = [f[ranks_within_classes(targets[f], seed, "scored") < most] for f in folds]
         corpus = training.corpus

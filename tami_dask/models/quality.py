@@ -14,6 +14,7 @@ _SURELY_BETTER = 2.33
 """Standard errors above one half that a ROC AUC must lie. Chance gets there once in 100."""
 _WORTHLESS_AUC, _GOOD_AUC = 0.53, 0.9
 """Below and above these, the number of bags does not matter."""
+_FEW_POSITIVES, _RANKINGS = 200, 300
 
 
 def figures_of(scores: Scores, n_bags: int) -> dict[str, Any]:
@@ -25,16 +26,39 @@ def doubts_about(scores: Scores, names: Sequence[str], counts: Array, bags: str)
     """``counts`` are the independent bags of each class behind ``scores``, which ``bags`` names."""
     doubts, is_named = [], scores.confusion.sum(axis=0) > 0
     if is_named.sum() == 1:
-        doubts.append(f"The model names {names[int(is_named.argmax())]!r} for every one of {bags}.")
+        only = int(is_named.argmax())
+        doubts.append(f"The model names {names[only]!r} for every one of {bags}.")
+        if len(names) == 2 and beats_chance(scores, counts):
+            doubts[-1] += (
+                f" Its ranking is of use, though: set positive={names[1 - only]} and threshold=f1."
+            )
     elif not is_named.all():
         never = [names[code] for code in np.flatnonzero(~is_named).tolist()]
         doubts.append(f"The model never names {listed(never)} for {bags}.")
-    if scores.roc_auc is not None and scores.roc_auc < _least_credible_auc(counts[counts > 0]):
+    if scores.roc_auc is not None and not beats_chance(scores, counts):
         doubts.append(
             f"The model is no better than chance, as far as {bags} can tell: its ROC AUC is "
             f"{scores.roc_auc:.2f}. Check the labels, label more bags, or try --method auto."
         )
     return doubts
+
+
+def beats_chance(scores: Scores, counts: Array) -> bool:
+    """By the ROC AUC, or by a few positive bags at the very top, which hardly move that."""
+    if scores.roc_auc is None or scores.average_precision is None:
+        return False
+    if scores.roc_auc >= _least_credible_auc(counts[counts > 0]):
+        return True
+    if scores.positive is None or counts[scores.positive] > _FEW_POSITIVES:
+        return False
+    return scores.average_precision > _luckiest_precision(counts[scores.positive], counts.sum())
+
+
+def _luckiest_precision(n_positive: int, n_bags: int) -> float:
+    """The best average precision of some random rankings."""
+    random = np.random.default_rng(0)
+    places = [random.choice(n_bags, n_positive, replace=False) for _ in range(_RANKINGS)]
+    return float((np.arange(1, n_positive + 1) / (np.sort(places) + 1)).mean(axis=1).max())
 
 
 def _least_credible_auc(counts: Array) -> float:

@@ -42,6 +42,10 @@ def build_models(names: Sequence[str], settings: Mapping[str, Any], seed: int) -
         if parameter in by_owner.setdefault(owner, {}):
             raise InputError(f"--set gives {full_key} twice. Give it once.")
         by_owner[owner][parameter] = value
+    # Models that are compared are scored on one class, so each must look for it.
+    for own in list(by_owner.values()):
+        if not isinstance(own.get("positive", []), list):
+            by_owner.setdefault("svm", {}).setdefault("positive", own["positive"])
     models = []
     for name in names:
         shared = {k: v for k, v in by_owner.get("svm", {}).items() if k in defaults[name][1]}

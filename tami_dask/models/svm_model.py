@@ -23,7 +23,7 @@ from tami_dask.models.held_out import Validation
 from tami_dask.models.trainable import Trainable
 from tami_dask.models.vectors import training_vectors
 from tami_dask.solvers.problem import Scorer
-from tami_dask.solvers.svm import SVM
+from tami_dask.solvers.svm import MOST_BAGS_FOR_EXACT_SOLVER, SVM
 from tami_dask.targets import TrainingSet
 
 SVM_FIELDS = tuple(field.name for field in fields(SVM))
@@ -50,10 +50,11 @@ class SVMModel(Trainable):
         """Machines like ``machines_``, for a part of the vectors."""
         return svm.solve(vectors, class_weights, self.seed(), engine).machines
 
-    @property
-    def may_reuse_vectors(self) -> bool:
+    def may_reuse_vectors(self, n_bags: int) -> bool:
         """Whether a fold can do with the vectors that were learned from all bags."""
-        return not self.new_method().needs_labels
+        method = self.new_method()
+        knows_most = method.keeps_many_bags and n_bags <= MOST_BAGS_FOR_EXACT_SOLVER
+        return not (method.needs_labels or knows_most)
 
     @property
     def svm(self) -> SVM:
@@ -92,7 +93,7 @@ class SVMModel(Trainable):
         solution = self.solve(method, vectors, class_weights, seed, engine)
         self.machines_, self.solver_, self.n_epochs_ = solution
         self.method_ = method
-        if validation is None or not self.may_reuse_vectors:
+        if validation is None or not self.may_reuse_vectors(len(training.targets)):
             return None
         score = partial(self._held_out_scores, vectors, validation, engine.without_checkpoints())
         return validation.weighed(engine.checkpoints.reserve().once(score))

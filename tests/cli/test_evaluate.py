@@ -144,5 +144,8 @@ def test_under_skew_the_figures_are_those_of_the_rare_class(cli):
     (named,) = json.loads(cli(*how, "--json", "--set", "positive=ok").out)["results"]
     assert (named["positive"], named["ranked_by"]) == ("ok", "balanced_accuracy")
     assert named["f1"] > 0.9
+    assert re.search(r"Positive +Balanced accuracy +F1", cli(*how, "--set", "positive=ok").out)
+    for_another = "--json", "--method", "tami", "--set", "tami.positive=ok"
+    assert json.loads(cli(*how, *for_another).out)["results"][0]["f1"] == named["f1"]
     clash = "--method", "tami", "--set", "tami.positive=ok", "--set", "simple-mi.positive=flagged"
     assert "Name one class" in cli(*how, *clash, expect=2).err

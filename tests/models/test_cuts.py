@@ -188,6 +188,27 @@ def test_a_search_ranks_by_what_is_aimed_at():
         assert rows[0][key] > rows[-1][key]
 
 
+def test_a_search_for_the_witnesses_class_still_looks_for_the_rare_one(tmp_path):
+    search = Search(Witness(), {"positive": [1]}).fit(BAGS, Y)
+    search.save(tmp_path)
+    assert (search.model_.witness_class_, search.positive_) == (1, 0)
+    assert load_model(tmp_path).positive_ == 0
+    assert search.cut_ is not None
+
+
+@pytest.mark.parametrize("name", ["bamic", "miles"])
+def test_a_held_out_bag_has_no_column_of_its_own(name, monkeypatch):
+    model, sizes = assemble(name, {}, {"probability": True}), []
+    learn = type(model.method).learn_state
+    monkeypatch.setattr(
+        type(model.method),
+        "learn_state",
+        lambda self, corpus, *others: sizes.append(len(corpus)) or learn(self, corpus, *others),
+    )
+    model.fit(*labelled_bags())
+    assert sizes == [60] + 5 * [48]
+
+
 def test_auto_cuts_its_blend(monkeypatch):
     few = {"simple-mi": mean_model(), "witness": Witness(), "tami": BagClassifier(TAMI(1))}
     monkeypatch.setattr(Auto, "candidates", lambda *_: few)

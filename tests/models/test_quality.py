@@ -4,18 +4,44 @@ import numpy as np
 import pytest
 
 from tami_dask import BagClassifier, InputError, Notice, SimpleMI, Witness, ingest
+from tami_dask.metrics import Scores
+from tami_dask.models.quality import beats_chance
 from tests.helpers import labelled_bags, poor_model, skewed_bags
 
 
-def test_the_command_holds_bags_out_to_expose_a_model_that_memorised_noise(cli, tmp_path):
-    noise = np.random.default_rng(0).normal(size=(100, 1, 300))
-    ingest(noise, tmp_path / "store", labels=np.arange(100) % 2)
-    said = cli("fit", tmp_path / "store", "--out", tmp_path / "model").err
-    assert "no better than chance, as far as the 100 held-out bags can tell" in said
+@pytest.mark.parametrize(
+    ("method", "n_bags", "held_out"),
+    [("tami", 100, "100"), ("mildm", 100, "100"), ("simple-mi", 6000, "1,200")],
+)
+def test_the_command_holds_bags_out_to_expose_a_model_that_memorised_noise(
+    method, n_bags, held_out, cli, tmp_path
+):
+    noise = np.random.default_rng(0).normal(size=(n_bags, 1, 300))
+    ingest(noise, tmp_path / "store", labels=np.arange(n_bags) % 2)
+    said = cli("fit", tmp_path / "store", "--method", method, "--out", tmp_path / "model").err
+    assert f"no better than chance, as far as the {held_out} held-out bags can tell" in said
+
+
+def test_large_data_that_is_plainly_learned_is_not_fitted_twice(cli, tmp_path):
+    bags, y = skewed_bags(6000, (0.5, 0.5))
+    ingest(bags, tmp_path / "store", labels=y)
+    said = cli("fit", tmp_path / "store", "--method", "simple-mi", "--out", tmp_path / "model").err
+    assert "No bags were held out" in said
+
+
+def test_a_few_positive_bags_at_the_very_top_beat_chance():
+    def is_better(places):
+        targets, margins = np.isin(np.arange(200), places), -np.arange(200.0)[:, None]
+        scores = Scores.of(targets, targets, margins, 1)
+        assert scores.roc_auc < 0.6
+        return beats_chance(scores, np.bincount(targets))
+
+    assert is_better([*range(6), *range(100, 200, 10)])
+    assert not is_better(range(2, 180, 11))
 
 
 def test_a_model_that_names_one_class_says_so():
-    with pytest.warns(Notice, match="names '1' for every one of 400 of its own training bags"):
+    with pytest.warns(Notice, match="names '1' for every one of 400 of its own.*positive=0"):
         BagClassifier(SimpleMI(), threshold="none", C=1e-4).fit(*skewed_bags())
 
 

@@ -74,7 +74,7 @@ class Selection(BagModel):
         while True:
             chosen = self.finalists(ranked)
             try:
-                model = self._trained(candidates, chosen, training, engine, assess=assess)
+                model = self._trained(candidates, chosen, training, engine, aim, assess=assess)
                 break
             except NoRoomError as refusal:  # All bags need more than a fold of a sample did.
                 if len(ranked) == 1:
@@ -93,6 +93,7 @@ class Selection(BagModel):
         chosen: list[Result],
         training: TrainingSet,
         engine: Engine,
+        aim: Aim | None,
         *,
         assess: bool,
     ) -> Trainable:
@@ -107,7 +108,7 @@ class Selection(BagModel):
         is_whole = chosen[0].n_bags == len(training.targets)
         known = _held_out(model, chosen) if is_whole else None
         engine = replace(engine, checkpoints=checkpoints)
-        return model.train(training, engine, assess=assess, held_out=known)
+        return model.train(training, engine, assess=assess, held_out=known, aim=aim)
 
 
 def _held_out(model: Trainable, chosen: list[Result]) -> HeldOutScores | None:

@@ -61,6 +61,7 @@ class Witness(Trainable):
     [0, 1]
     """
 
+    holds_bags_out = True
     method_: StrongestInstances
 
     def __init__(

@@ -258,7 +258,8 @@ def test_a_missing_bucket_or_server_is_no_damage(s3, monkeypatch):
             store[0]
 
 
-SLOW_DOWN = b"HTTP/1.1 503 Slow Down\r\ncontent-length: 0\r\n\r\n"
+# Unless it is told, the client may send its next request on the connection that is being closed.
+SLOW_DOWN = b"HTTP/1.1 503 Slow Down\r\nconnection: close\r\ncontent-length: 0\r\n\r\n"
 
 
 @contextmanager

@@ -3,7 +3,8 @@
 import os
 import stat
 import tempfile
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from tami_dask.errors import InputError
@@ -25,6 +26,25 @@ def mode_in(work_dir: Place | None) -> int:
     if not (isinstance(work_dir, Path) and work_dir.is_dir()):
         return PRIVATE
     return FOR_GROUP if work_dir.stat().st_mode & _SHARED_BITS == _SHARED_BITS else PRIVATE
+
+
+@contextmanager
+def naming_other_users(work_dir: Place | None) -> Iterator[None]:
+    """Explain a refusal that comes from another user's work dir, or their folder or file in it."""
+    try:
+        yield
+    except PermissionError as error:
+        if isinstance(work_dir, Path) and (file := Path(str(error.filename))).is_relative_to(
+            work_dir
+        ):
+            closed = next(up for up in (file, *file.parents) if os.path.exists(up))  # noqa: PTH110
+            if closed.is_relative_to(work_dir) and (owner := closed.stat().st_uid) != os.geteuid():
+                raise InputError(
+                    f"{closed} belongs to another user (id {owner}), and is closed to you, as a "
+                    "run's files are to all but its owner. Ask that user, or give your run another "
+                    "--work-dir. To share runs, give one that has a common group and chmod 2770."
+                ) from error
+        raise
 
 
 def restrict(folder: Place, mode: int) -> None:

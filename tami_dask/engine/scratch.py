@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from tami_dask.bags import BLOCK_BYTES, Bags
-from tami_dask.engine.permissions import PRIVATE
+from tami_dask.engine.permissions import PRIVATE, naming_other_users
 from tami_dask.engine.shards import MemoryShard, Shard
 from tami_dask.errors import StorageError
 from tami_dask.store.blobs import require_work_folder
@@ -65,10 +65,11 @@ class SpillingScratch(Scratch):
 def work_folder(parent: Place | None, mode: int = PRIVATE) -> Iterator[Place]:
     """A new folder in ``parent``, or among the temporary files, removed afterwards."""
     folder = (parent or Path(tempfile.gettempdir())) / f"{WORK_PREFIX}{secrets.token_hex(4)}"
-    check_parent(folder)
-    new_folders = missing_folders(folder)
-    if isinstance(folder, Path):
-        folder.mkdir(mode, parents=True)
+    with naming_other_users(parent):
+        check_parent(folder)
+        new_folders = missing_folders(folder)
+        if isinstance(folder, Path):
+            folder.mkdir(mode, parents=True)
     try:
         yield folder.resolve()
     finally:

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from tami_dask.engine.permissions import naming_other_users
 from tami_dask.errors import InputError, JobError
 from tami_dask.store import claims
 from tami_dask.store.digests import json_digest
@@ -60,11 +61,13 @@ class RecordFile:
 
 def statuses(run: Place) -> dict[RecordFile, Record]:
     """Of a work dir's runs, or of one record. Live runs come first, and then the latest."""
-    places = [run] if run.name.endswith(SUFFIX) else entries_of(run)
-    files = [RecordFile(place) for place in places if place.name.endswith(SUFFIX)]
-    # Other users' runs may share the work dir. If there are no others, reading gives the error.
-    files = [file for file in files if _is_readable(file.place)] or files
-    found = {file: record for file in files if (record := file.status()) is not None}
+    is_record = run.name.endswith(SUFFIX)
+    with naming_other_users(run.parent if is_record else run):
+        places = [run] if is_record else entries_of(run)
+        files = [RecordFile(place) for place in places if place.name.endswith(SUFFIX)]
+        # Other users' runs may share the work dir. If there are no others, reading gives the error.
+        files = [file for file in files if _is_readable(file.place)] or files
+        found = {file: record for file in files if (record := file.status()) is not None}
     if files and not found and files[0].place.exists():
         raise InputError(f"{files[0].place} is damaged, or from a later version of tami-dask.")
     if not found:

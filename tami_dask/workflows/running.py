@@ -4,9 +4,10 @@ import errno
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
+from pathlib import Path
 
 from tami_dask.engine.checkpoints import forget_damaged, holds_checkpoints
-from tami_dask.engine.permissions import mode_in, restrict
+from tami_dask.engine.permissions import mode_in, naming_other_users, restrict
 from tami_dask.engine.progress import Progress
 from tami_dask.engine.scratch import WORK_PREFIX, work_folder
 from tami_dask.errors import DamagedDataError, InputError, JobError, OccupiedError, inform
@@ -31,13 +32,14 @@ def check_job(job: Job) -> None:
     for output in job.outputs:
         if lies_in(work_dir, output):
             raise InputError(f"--work-dir {work_dir} must lie outside the result, {output}.")
-    check_parent(work_dir / job.key)
+    with naming_other_users(work_dir):
+        check_parent(work_dir / job.key)
 
 
 def run_job(job: Job, progress: Progress, started: Callable[[], None] = lambda: None) -> list[bool]:
     """For each step, whether it wrote anything. ``started`` is called once the run is on record."""
     check_job(job)
-    with _naming_shortages(job), ExitStack() as cleanup:
+    with _naming_shortages(job), naming_other_users(job.work_dir), ExitStack() as cleanup:
         work_dir = job.work_dir or cleanup.enter_context(work_folder(None))
         if not job.keeps_record:  # Also if a run that was interrupted made it.
             cleanup.callback(remove_if_empty, [work_dir])
@@ -142,8 +144,14 @@ def _full_disk_message(job: Job, file: str | None) -> str:
         if job.work_dir is not None and lies_in(place, job.work_dir):
             where = f", at the work dir {job.work_dir}"
             remedy += " there, or give a --work-dir with more room"
+            if job.resources.work_dir is None and _shares_its_folders_disk(job.outputs[0]):
+                place = job.outputs[0]  # The default work dir lies beside it.
         for output in job.outputs:
             if lies_in(place, output) or lies_in(place, drafts_folder(output)):
                 where = f", at the output {output}"
                 remedy = "Free some space there, or choose an output on another disk"
     return f"A disk is full, or its quota is used up{where}. {remedy}, and run this again."
+
+
+def _shares_its_folders_disk(output: Place) -> bool:
+    return isinstance(output, Path) and not output.is_mount()

@@ -63,3 +63,11 @@ def test_the_disk_that_is_full_is_named(tmp_path, cli, fill, command, out, full)
     said = cli(command, *inputs, *options, expect=1).err
     assert f"A disk is full, or its quota is used up, at the {full} {places[full]}." in said
     assert not (tmp_path / "results").exists()
+
+
+@pytest.mark.parametrize("command", ["ingest", "fit"])
+def test_a_full_default_work_dir_is_a_full_output_disk(tmp_path, cli, fill, command):
+    table = write_table(tmp_path / "bags.csv", BAGS, Y)
+    fill("/instances/")
+    said = cli(command, table, "--out", tmp_path / "out", expect=1).err
+    assert f"used up, at the output {tmp_path / 'out'}. Free some space there, or choose" in said

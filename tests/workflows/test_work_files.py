@@ -8,8 +8,11 @@ import os
 import pickle
 import pickletools
 import re
+import shutil
 import stat
+import tempfile
 from contextlib import suppress
+from pathlib import Path
 
 import dask
 import numpy as np
@@ -207,6 +210,28 @@ def test_a_folder_that_another_user_has_prepared_is_refused(cli, posts, tmp_path
     os.chown(work, 12345, -1)
     said = cli("ingest", posts, "--out", tmp_path / "store", expect=2).err
     assert f"{work} belongs to another user" in said
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="only root can act as a second user")
+@pytest.mark.parametrize("work_dir", [None, "new", "open"])
+def test_a_second_user_is_told_whose_folder_is_in_the_way(cli, posts, watch, work_dir):
+    with tempfile.TemporaryDirectory() as name:  # Others cannot reach pytest's folders.
+        shared = Path(name)
+        (shared / "open").mkdir()
+        data = shutil.copy(posts, shared)
+        for path in shared, *shared.iterdir():
+            path.chmod(0o777)
+        options = ["--work-dir", shared / work_dir] if work_dir else []
+        command, run = ["ingest", data, "--out", shared / "store", *options], work_dir or "store"
+        watch(interrupt)
+        cli(*command, expect=INTERRUPTED)
+        cli("status", shared / run)
+        os.seteuid(12345)
+        try:
+            for arguments in command, ["status", shared / run], ["cancel", shared / run]:
+                assert "belongs to another user" in cli(*arguments, expect=2).err
+        finally:
+            os.seteuid(0)
 
 
 @pytest.mark.parametrize(("work_dir", "expected"), [(None, 0o700), (0o777, 0o700), (0o2777, 0o770)])

@@ -31,9 +31,11 @@ class Census:
         self._goes_on: list[bool] = []
         self._n_digests = self._n_checked = 0
         self._last_digest: bytes | None = None
+        self.n_instances = 0
 
     def add(self, block: Block) -> None:
         self._check(block)
+        self.n_instances += block.n_instances
         if self._is_scattered:
             return
         goes_on = False

@@ -7,7 +7,7 @@ import numpy as np
 from tami_dask.bags import Array
 from tami_dask.engine.corpus import Corpus, open_store
 from tami_dask.engine.engine import Engine
-from tami_dask.errors import InputError
+from tami_dask.errors import InputError, OccupiedError
 from tami_dask.ingestion.census import Existing, already_there
 from tami_dask.ingestion.files import Files
 from tami_dask.ingestion.first_pass import Spool, spool
@@ -19,7 +19,7 @@ from tami_dask.readers.formats import Input
 from tami_dask.store.appending import append_store, check_unchanged
 from tami_dask.store.bag_store import BagStore, Written, folders_of, write_store
 from tami_dask.store.digests import json_digest
-from tami_dask.store.manifests import read_manifest
+from tami_dask.store.manifests import FORMAT_VERSION, read_manifest
 from tami_dask.store.places import Place
 from tami_dask.store.publishing import Destination
 from tami_dask.store.records import Record
@@ -46,18 +46,31 @@ def write_source(
     before = read_manifest(path, "store") if path in source.places else None
     identity = source.identity(engine)
     origin, files = _origin(identity, layout), identity.files if identity else {}
-    appends = [json_digest(identity.as_given or identity.whole)] if append and identity else []
+    appends = []
+    if append and identity:  # Of the layout, only the split may differ from the store's.
+        appends = [json_digest([identity.as_given or identity.whole, layout.text_settings.split])]
     if append and not destination.is_free():
         return _append(source, destination, layout, engine, origin, files, appends)
-    if destination.holds(origin):
+    work = [origin, _paths(source)]
+    if before is not None and isinstance(source, Files):
+        origin = _origin(source.identity_apart_from(path, engine), layout)
+        if origin == before["origin"]:
+            destination.accept()
+            return False
+    is_there = destination.holds(origin)
+    if is_there and read_manifest(path, "store")["format_version"] == FORMAT_VERSION:
         return False
-    engine = engine.resuming("ingest", [origin, _paths(source)])
+    engine = engine.resuming("ingest", work)
     spooled = spool(source, layout, engine)
+    if is_there:
+        _check_read_alike(BagStore.open(path), spooled)
+        return False
+    history = _history(source, spooled, files, appends)
     shards = _final_shards(spooled, layout, engine)
     with engine.progress.stage("saving"), destination.draft(folders_of(shards)) as draft:
         if before is not None:
             check_unchanged(path, before)
-        write_store(draft, shards, spooled.runs.schema, origin, _numbered(spooled, files), appends)
+        write_store(draft, shards, spooled.runs.schema, origin, *history)
     return True
 
 
@@ -108,7 +121,7 @@ def _append(
     path = destination.path
     before, store = read_manifest(path, "store"), open_store(path)
     if set(appends) & set(before.get("appends", [])):
-        destination.tidy_up()
+        destination.accept()
         return False
     for digest in before.get("numbered_files", []):
         if digest in files:
@@ -121,12 +134,22 @@ def _append(
         _check_other_names(source.inputs, taken)
     engine = engine.resuming("ingest", [origin, _paths(source), before["digest"]])
     spooled = spool(source, layout, engine, Existing(len(store), taken))
+    history = _history(source, spooled, files, appends)
     shards = _final_shards(spooled, layout, engine)
     with engine.progress.stage("saving"):
-        append_store(
-            path, before, shards, spooled.runs.schema, origin, _numbered(spooled, files), appends
-        )
+        append_store(path, before, shards, spooled.runs.schema, origin, *history)
     return True
+
+
+def _check_read_alike(store: BagStore, spooled: Spool) -> None:
+    """Since an earlier format, the same files may give groups, or other columns or rows."""
+    old, new = store.schema, spooled.runs.schema
+    if (old, old.roles, store.n_instances) != (new, new.roles, spooled.census.n_instances):
+        raise OccupiedError(
+            f"{store.path} holds a store that an earlier version made, which read other groups, "
+            "features or rows from this data. Choose another path, or replace it with --overwrite "
+            "(overwrite=True in Python)."
+        )
 
 
 def _check_other_names(inputs: list[Input], taken: Array) -> None:
@@ -146,7 +169,10 @@ def _check_other_names(inputs: list[Input], taken: Array) -> None:
 def _origin(identity: Identity | None, layout: Layout) -> str | None:
     def without_commit(fields: list[tuple[str, object]]) -> dict[str, object]:
         """An encoder's fingerprint identifies it, whichever commit has its files."""
-        return {name: value for name, value in fields if name != "commit"}
+        found = {name: value for name, value in fields if name != "commit"}
+        if layout.text_settings.commit and isinstance(name := found.get("encoder"), str):
+            found["encoder"] = name.partition("@")[0]
+        return found
 
     settings = [asdict(s, dict_factory=without_commit) for s in (layout, layout.text_settings)]
     return None if identity is None else json_digest([identity.whole, *settings])
@@ -169,6 +195,14 @@ def _one(_: object) -> int:
     return 1
 
 
-def _numbered(spooled: Spool, files: dict[str, Place]) -> list[str]:
-    """Bags without ids can be known again only by their files."""
-    return [] if spooled.kind.has_ids else list(files)
+def _history(
+    source: Source, spooled: Spool, files: dict[str, Place], appends: list[str]
+) -> tuple[list[str], list[str]]:
+    """The ``numbered_files`` and ``appends`` that come with the bags, also from their stores."""
+    # Bags without ids can be known again only by their files.
+    numbered = [] if spooled.kind.has_ids else list(files)
+    for store in source.whole_stores():
+        manifest = read_manifest(store, "store")
+        numbered = [*numbered, *manifest.get("numbered_files", [])]
+        appends = [*appends, *manifest.get("appends", [])]
+    return numbered, appends

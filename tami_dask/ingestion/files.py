@@ -30,6 +30,15 @@ from tami_dask.store.places import Location, Place, place_of
 from tami_dask.store.urls import Url
 
 _MOST_FILES_PER_TASK = 1000
+_LATER_DEFAULTS = {
+    "group_column": None,
+    "default_label": None,
+    "usual_width": None,
+    "optional_group": None,
+    "finds_groups": True,
+    "group": None,
+}
+"""Options that released stores' origins lack. Each new one belongs here, to keep those valid."""
 
 
 @dataclass(frozen=True)
@@ -62,11 +71,10 @@ class Files(Source):
         self.options, self._by_id = options, by_id or {}
         self._identity: Identity | None = None
         self._label_table = None if labels is None else place_of(labels)
-        self.request = _request_for(options, layout, labels is not None, self._by_id)
+        self.request = self._asked = _request_for(options, layout, labels is not None, self._by_id)
         self.inputs = find_inputs(locations, self.request, self._label_table)
-        stores = (found.path for found in self.inputs if found.format == STORE)
-        if layout.like is None and (store := next(stores, None)):
-            self.request = _with_features_of(BagStore.open(store).schema, self.request)
+        if layout.like is None and (stores := self.whole_stores()):
+            self.request = _with_features_of(BagStore.open(stores[0]).schema, self.request)
         self.places = [found.path for found in self.inputs]
         self._sized = [Sized(found, _bytes_of(found)) for found in self.inputs]
         self.nbytes = sum(sized.nbytes for sized in self._sized)
@@ -86,6 +94,15 @@ class Files(Source):
         self._identity = self._identity or self._read_identity(engine)
         return self._identity
 
+    def identity_apart_from(self, store: Place, engine: Engine) -> Identity:
+        """One that stays the same when ``store`` is replaced by the result."""
+        inputs, *how = self.identity(engine).whole
+        pairs = zip(inputs, self.places, strict=True)
+        return Identity([[None if place == store else found for found, place in pairs], *how])
+
+    def whole_stores(self) -> list[Place]:
+        return [found.path for found in self.inputs if found.format == STORE]
+
     def _read_identity(self, engine: Engine) -> Identity:
         by_task = engine.run("checksums", _digests, self._tasks(engine), "files")
         pairs = list(zip(chain.from_iterable(by_task), self.inputs, strict=True))
@@ -95,7 +112,7 @@ class Files(Source):
         if self._by_id:
             pairs_of = {name: list(values.items()) for name, values in self._by_id.items()}
             labels = json_digest([labels, pairs_of])
-        whole, as_given = ([places, labels, asdict(how)] for how in (self.request, self.options))
+        whole, as_given = ([places, labels, _described(how)] for how in (self._asked, self.options))
         return Identity(whole, {d: i.path for d, i in pairs}, as_given)
 
     def tables(self, scratch: Scratch, folder: Place, remarks: Remarks) -> list[LabelTable]:
@@ -147,6 +164,13 @@ def locations_in(source: Any) -> list[Location] | None:
     candidates = list(source) if isinstance(source, list | tuple) else [source]
     all_paths = candidates and all(isinstance(item, str | os.PathLike | Url) for item in candidates)
     return candidates if all_paths else None
+
+
+def _described(options: ReadOptions) -> dict[str, Any]:
+    def without_later_defaults(fields: list[tuple[str, Any]]) -> dict[str, Any]:
+        return dict(field for field in fields if field not in _LATER_DEFAULTS.items())
+
+    return asdict(options, dict_factory=without_later_defaults)
 
 
 def _request_for(

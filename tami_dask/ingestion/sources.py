@@ -10,7 +10,7 @@ import numpy as np
 
 from tami_dask.bags import Bags
 from tami_dask.classes import spell_all
-from tami_dask.engine.corpus import Corpus
+from tami_dask.engine.corpus import Corpus, open_store
 from tami_dask.engine.engine import Engine
 from tami_dask.engine.scratch import Scratch
 from tami_dask.engine.shards import Shard
@@ -44,6 +44,10 @@ class Source(ABC):
     def identity(self, engine: Engine) -> "Identity | None":
         """None if a repeat cannot be known."""
 
+    def whole_stores(self) -> list[Place]:
+        """The stores that it takes every bag of."""
+        return []
+
     def tables(self, scratch: Scratch, folder: Place, remarks: Remarks) -> list[LabelTable]:  # noqa: ARG002
         """Labels and groups by id. A later table wins."""
         return []
@@ -76,8 +80,9 @@ class BagsInMemory(Source):
         check_is_bags(bags)
         names = None if feature_names is None else tuple(map(str, feature_names))
         self._known_as = known_as
+        self._shards: Sequence[Shard] = ()
         if isinstance(bags, Corpus) and bags.store_path is not None:
-            self.places = [bags.store_path]
+            self.places, self._shards = [bags.store_path], bags.shards
         labels, groups, ids = _in_order(bags, labels, groups, ids)
         batches = (
             _batches_of_corpus(bags) if isinstance(bags, Corpus) else read_arrays(bags, self.name)
@@ -89,6 +94,9 @@ class BagsInMemory(Source):
 
     def identity(self, engine: Engine) -> Identity | None:  # noqa: ARG002
         return None if self._known_as is None else Identity(self._known_as)
+
+    def whole_stores(self) -> list[Place]:
+        return [place for place in self.places if open_store(place).shards == self._shards]
 
 
 def _in_order(bags: Any, labels: Any, groups: Any, ids: Any) -> tuple[Any, Any, Any]:

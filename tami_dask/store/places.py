@@ -8,7 +8,7 @@ import shutil
 import tempfile
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from itertools import chain
 from pathlib import Path
 from typing import TypeVar
@@ -85,20 +85,37 @@ def is_partial(name: str) -> bool:
 
 
 def write_whole(place: Place, content: bytes, *, sync: bool = False, mode: int = 0o666) -> None:
-    """A reader sees the old content or the new; with ``sync``, even after a power cut."""
+    """A reader sees the old content or the new; with ``sync``, even after a power cut.
+
+    A file that is replaced keeps those of its permissions that ``mode`` has.
+    """
     if isinstance(place, Url):
         place.write_bytes(content)
         return
-    place.parent.mkdir(parents=True, exist_ok=True)
-    partial = place.with_name(f".{place.name}.{secrets.token_hex(4)}.partial")
-    try:
-        partial.touch(mode)
+    with _replacing(place) as partial:
+        try:
+            kept = place.stat().st_mode & mode
+        except FileNotFoundError:
+            kept = None
+        partial.touch(mode if kept is None else kept | 0o600)
         with writing_to(place), partial.open("wb") as file:
+            if kept is not None:
+                with suppress(PermissionError):  # Past the umask. FAT has no modes.
+                    partial.chmod(kept)
             file.write(content)
             if sync:
                 file.flush()
                 os.fsync(file.fileno())
-        partial.replace(place)
+
+
+@contextmanager
+def _replacing(file: Path) -> Iterator[Path]:
+    """An unused name, whose file takes the place of ``file`` if all goes well."""
+    file.parent.mkdir(parents=True, exist_ok=True)
+    partial = file.with_name(f".{file.name}.{secrets.token_hex(4)}.partial")
+    try:
+        yield partial
+        partial.replace(file)
     except BaseException:
         partial.unlink(missing_ok=True)
         raise
@@ -195,6 +212,12 @@ def copy_file(source: Place, target: Place) -> None:
             return
     with source.open("rb") as reading, writing_to(target), target.open("xb") as writing:
         shutil.copyfileobj(reading, writing, 8 * 2**20)
+
+
+def copy_over(source: Place, target: Place) -> None:
+    """`copy_file`, where a file at ``target`` is replaced in one step."""
+    with _replacing(target) if isinstance(target, Path) else nullcontext(target) as place:
+        copy_file(source, place)
 
 
 @contextmanager

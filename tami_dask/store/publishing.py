@@ -62,8 +62,8 @@ class Destination:
             return False
         try:
             is_same = origin is not None and read_manifest(self.path, self.kind)["origin"] == origin
-            for part in parts_of(self.path) if is_same else ():
-                part.check()
+            if is_same:
+                self.accept()
         except DamagedDataError as error:
             raise OccupiedError(f"{error} With --overwrite, this command does so.") from error
         if not is_same:
@@ -72,11 +72,12 @@ class Destination:
                 f"{self.path} already holds {NOUNS[self.kind]}{made_from}. "
                 "Choose another path, or replace it with --overwrite (overwrite=True in Python)."
             )
-        self.tidy_up()
         return True
 
-    def tidy_up(self) -> None:
-        """Remove what a killed writer has left in and beside a result that is whole."""
+    def accept(self) -> None:
+        """Check that the result is whole, and remove what a killed writer has left around it."""
+        for part in parts_of(self.path):
+            part.check()
         if drafts_folder(self.path).exists() or has_leftovers(self.path, self.kind):
             # The result is there, even if this user may not write or another run is at work.
             with suppress(OSError, JobError), drafting(self.path) as (_, claim):

@@ -1,16 +1,18 @@
 """Changing a result in place, so that the old one or the new one is whole at every instant.
 
-The new parts are copied beside the old, under names that are free. One write of the manifest
-switches to them. Then the parts that it does not list are removed.
+The new parts are copied beside the old, under names that the manifest does not use. One write of
+the manifest switches to them. Then the parts that it does not list are removed.
 
 Vectors are read by plain Zarr under fixed names, so there the chunks take the free names: Zarr
 allows the keys ``c/0/0`` and ``c.0.0``. The write that switches carries the arrays' metadata as
-consolidated metadata, which Zarr prefers, until each array's own file says the same.
+consolidated metadata, which Zarr prefers, until each array's own file says the same. Old chunks
+are emptied, not removed: Zarr fails on an empty chunk, but reads a missing one as zeros.
 """
 
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
+from pathlib import Path
 from typing import Any
 
 from tami_dask.errors import InputError, JobError, StorageError
@@ -20,6 +22,7 @@ from tami_dask.store.groups import (
     METADATA_FILE,
     drop_consolidated,
     read_consolidated,
+    read_entry,
     read_metadata,
     write_group,
     write_metadata,
@@ -35,8 +38,8 @@ from tami_dask.store.manifests import (
 from tami_dask.store.model_store import ARRAYS_FOLDER
 from tami_dask.store.places import (
     Place,
-    copy_file,
     copy_folders,
+    copy_over,
     files_in,
     flush,
     in_threads,
@@ -57,8 +60,7 @@ _OWN_NAMES = {
     "vectors": ARRAY_NAMES,
 }
 _SHARD = re.compile(rf"\d{{6,}}({re.escape(_OTHER)})?")
-_CHUNKS = {"/": re.compile("c"), ".": re.compile(r"c(\.\d+)+")}
-"""What an array's folder holds of its chunks, by the separator in their keys."""
+_CHUNK_KEY = re.compile(r"c([/.])\d+(\1\d+)*")
 
 
 def switch(path: Place, manifest: Manifest, parts: Mapping[str, Place], claim: Claim) -> None:
@@ -86,7 +88,10 @@ def is_own(name: str, kind: Kind) -> bool:
 
 
 def has_leftovers(path: Place, kind: Kind) -> bool:
-    return bool(read_consolidated(path) or _leftovers(path, read_manifest(path, kind)))
+    manifest = read_manifest(path, kind)
+    return bool(
+        read_consolidated(path) or _leftovers(path, manifest) or _old_chunks(path, manifest)
+    )
 
 
 def remove_leftovers(path: Place, kind: Kind, claim: Claim) -> None:
@@ -108,11 +113,11 @@ def remove_leftovers(path: Place, kind: Kind, claim: Claim) -> None:
     for name in consolidated.keys() & ARRAY_NAMES:
         claim.guard()
         write_metadata(path / name, consolidated[name], sync=True)
-    if leftovers := _leftovers(path, manifest):
+    leftovers, old_chunks = _leftovers(path, manifest), _old_chunks(path, manifest)
+    if leftovers or old_chunks:
         flush([path / METADATA_FILE])
-        # An array goes before its chunks do, which Zarr would read as zeros.
-        remove_all([place / METADATA_FILE for place in leftovers if place.name in ARRAY_NAMES])
         remove_all(leftovers)
+        in_threads(_empty, old_chunks, claim.guard)
     if consolidated:
         claim.confirm()
         drop_consolidated(path)
@@ -137,10 +142,13 @@ def _add_records(
 ) -> tuple[Manifest, list[str]]:
     """Copy each to a free name. Returns the manifest with those names, and the names."""
     kind = manifest["kind"]
-    taken = _records_in(path, kind)
-    names = {name: name + _OTHER if name in taken else name for name in parts}
-    # Both names are taken only where the manifest is unreadable.
-    in_threads(remove, [path / name for name in taken & {*names.values()}], claim.guard)
+    used: set[str] = set()
+    with suppress(KeyError, TypeError):  # There is no manifest, or it is past reading.
+        used = {entry["path"] for entry in _records_of(read_entry(path) or {})}
+    names = {name: name + _OTHER if name in used else name for name in parts}
+    in_the_way = _records_in(path, kind) & {*names.values()}
+    in_threads(remove, [path / name for name in in_the_way], claim.guard)
+    _close_like_manifest(path, [path / name for name in names.values()])
     if kind == "store":
         write_group(path / SHARDS_FOLDER, SHARDS_ENTRY, sync=True)
     copy_folders(((parts[name], path / names[name]) for name in parts), claim.guard)
@@ -151,18 +159,30 @@ def _add_records(
 
 def _add_chunks(source: Place, target: Place, claim: Claim) -> dict[str, Any]:
     """Copy an array's chunks to keys that are free. Returns the metadata that reads them."""
-    names = names_in(target)
-    separator = "." if "c" in names else "/"
-    # Both kinds of key are taken only where the metadata is unreadable.
-    in_threads(remove, [target / n for n in names if _CHUNKS[separator].fullmatch(n)], claim.guard)
+    is_listed = target.name in (read_entry(target.parent) or {}).get("arrays", ())
+    separator = "." if is_listed and _separator_of(target) == "/" else "/"
+    in_threads(_empty, _filled_chunks(target, {separator}), claim.guard)  # If it was damaged.
+    _close_like_manifest(target.parent, [target])
 
     def copy(chunk: Place) -> None:
-        copy_file(chunk, target / separator.join(parts_below(source, chunk)))
+        copy_over(chunk, target / separator.join(parts_below(source, chunk)))
 
     in_threads(copy, list(files_in(source / "c")), claim.guard)
     metadata = read_metadata(source)
     metadata["chunk_key_encoding"]["configuration"]["separator"] = separator
     return metadata
+
+
+def _close_like_manifest(path: Place, folders: list[Place]) -> None:
+    """Keep out of the new parts' folders whoever may not read the result that is there."""
+    if not (isinstance(path, Path) and (path / METADATA_FILE).exists()):
+        return
+    mode = (path / METADATA_FILE).stat().st_mode
+    if closed := sum(bits for bits in (0o070, 0o007) if not mode & bits):
+        for folder in map(Path, map(str, folders)):
+            folder.mkdir(parents=True, exist_ok=True)
+            with suppress(PermissionError):  # FAT has no modes.
+                folder.chmod(folder.stat().st_mode & ~closed)
 
 
 def _records_of(manifest: Manifest) -> list[dict[str, Any]]:
@@ -181,9 +201,13 @@ def _leftovers(path: Place, manifest: Manifest) -> list[Place]:
     kind, names = manifest["kind"], names_in(path)
     unused = {name for name in names if name == UNFINISHED_MARK or is_partial(name)}
     if kind == "vectors":
-        unused |= (names & ARRAY_NAMES) - manifest["arrays"].keys()
-        for array in manifest["arrays"]:
-            unused |= {f"{array}/{name}" for name in _unused_in_array(path / array)}
+        for array in names & ARRAY_NAMES:
+            is_listed = array in manifest["arrays"]
+            unused |= {
+                "/".join(parts_below(path, file))
+                for file in files_in(path / array)
+                if is_partial(file.name) or (file.name == METADATA_FILE and not is_listed)
+            }
     else:
         unused |= _records_in(path, kind) - {entry["path"] for entry in _records_of(manifest)}
     if kind == "store":
@@ -191,10 +215,28 @@ def _leftovers(path: Place, manifest: Manifest) -> list[Place]:
     return [path / name for name in sorted(unused)]
 
 
-def _unused_in_array(array: Place) -> list[str]:
-    try:
-        separator = read_metadata(array)["chunk_key_encoding"]["configuration"]["separator"]
-    except (FileNotFoundError, ValueError, KeyError, TypeError):
-        return []
-    old_chunks = _CHUNKS["." if separator == "/" else "/"]
-    return [name for name in names_in(array) if is_partial(name) or old_chunks.fullmatch(name)]
+def _old_chunks(path: Place, manifest: Manifest) -> list[Place]:
+    """Those that no array reads, and that are yet to be emptied."""
+    old = []
+    for name in names_in(path) & ARRAY_NAMES if manifest["kind"] == "vectors" else ():
+        used = _separator_of(path / name) if name in manifest["arrays"] else ""
+        if used is not None:
+            old += _filled_chunks(path / name, {"/", "."} - {used})
+    return old
+
+
+def _filled_chunks(array: Place, separators: set[str]) -> list[Place]:
+    keys = {f: _CHUNK_KEY.fullmatch("/".join(parts_below(array, f))) for f in files_in(array)}
+    return [f for f, key in keys.items() if key and key[1] in separators and f.stat().st_size]
+
+
+def _empty(chunk: Place) -> None:
+    write_whole(chunk, b"")
+
+
+def _separator_of(array: Place) -> str | None:
+    """Of its chunks' keys; None if its metadata is missing or unreadable."""
+    with suppress(FileNotFoundError, ValueError, KeyError, TypeError):
+        metadata = read_consolidated(array.parent).get(array.name) or read_metadata(array)
+        return str(metadata["chunk_key_encoding"]["configuration"]["separator"])
+    return None

@@ -1,7 +1,8 @@
 """Find an encoder's files, in a folder or on the Hugging Face Hub, and take their fingerprint."""
 
 import json
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -83,6 +84,17 @@ def find_model(name: str, known: TextSettings | None = None) -> tuple[ModelFiles
         return files, files.fingerprint()
     except (OSError, RuntimeError) as error:  # The latter is for the home of an unknown ~user.
         raise InputError(f"Cannot read the encoder {name!r}: {error}.") from error
+
+
+def with_commit(settings: TextSettings) -> TextSettings:
+    """Up to format 4, a store has no commit. The cache or ``main`` may still have its files."""
+    name = settings.encoder
+    if name is not None and settings.commit is None and not Path(name).is_absolute():
+        with suppress(InputError, ImportError):  # Fitting needs no encoder.
+            files, fingerprint = find_model(name, settings)
+            if fingerprint == settings.fingerprint:
+                return replace(settings, commit=files.commit)
+    return settings
 
 
 def _on_the_hub(given: str) -> tuple[str, str | None]:

@@ -17,6 +17,7 @@ from tami_dask.models.selection.results import table_of
 from tami_dask.store.digests import json_digest
 from tami_dask.store.places import place_of
 from tami_dask.store.publishing import Destination
+from tami_dask.text.model_files import with_commit
 from tami_dask.workflows.runs import Run
 from tami_dask.workflows.steps import DataStep
 
@@ -48,6 +49,8 @@ class Fit(DataStep):
         )
         if self._destination.holds(origin):
             return False
+        if text := store.schema.text:
+            store = replace(store, schema=replace(store.schema, text=with_commit(text)))
         self.model.learn(Corpus.of_store(store), engine.resuming("fit", origin), assess=True)
         if self.model.search_:
             inform("\n".join(["On held-out training bags:", *table_of(self.model.search_)]))

@@ -210,3 +210,31 @@ def test_a_file_without_names_is_in_the_models_order_beside_any_other(write, cli
     ingest("new1.csv", "new1.zarr")
     ingest("new2.npy", "new2.zarr")
     assert [row["prediction"] for row in cli("predict", "model", "new*.zarr").rows] == ["x", "x"]
+
+
+@pytest.mark.parametrize(("out", "in_python"), [("store", False), ("store", True), ("copy", False)])
+def test_a_store_made_from_another_knows_the_files_that_one_has_taken_in(write, out, in_python):
+    first, more = (write(f"{name}.jsonl", f'{{"texts": ["{name}"]}}') for name in ("first", "more"))
+    ingest(first, "store")
+    store = ingest(more, "store", append=True)
+    ingest(store if in_python else "store", out, overwrite=True)
+    assert len(ingest(more, out, append=True)) == 2
+    with pytest.raises(InputError, match=r"already has the bags of .*first\.jsonl"):
+        ingest(first, out, append=True)
+
+
+def test_what_was_left_out_of_a_store_can_be_appended_again(write):
+    ingest("posts.csv", "store")
+    store = ingest(write("more.csv", "bag,text\nnew,a"), "store", append=True)
+    ingest(store[:2], "store", overwrite=True)
+    assert len(ingest("more.csv", "store", append=True)) == 3
+
+
+def test_a_repeated_append_succeeds_only_if_the_store_has_its_bags_as_asked(tmp_path, write):
+    ingest("posts.csv", "store")
+    ingest(write("more.csv", "bag,text\nnew,One. Two."), "store", append=True)
+    with pytest.raises(InputError, match="already has a bag 'new'"):
+        ingest("more.csv", "store", append=True, split="sentences")
+    (tmp_path / "store/shards/000001/ids/c/0").unlink()
+    with pytest.raises(InputError, match="000001/ids is damaged"):
+        ingest("more.csv", "store", append=True)

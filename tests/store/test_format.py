@@ -11,8 +11,8 @@ from sklearn.feature_extraction.text import HashingVectorizer
 
 from tami_dask import ingest, load_model, open_store
 from tami_dask.store.arrays import read_array, write_array
-from tami_dask.store.manifests import FORMAT_VERSION
-from tests.helpers import ROOT, assert_same_bags, dense, texts_by_id
+from tami_dask.store.manifests import FORMAT_VERSION, read_manifest, write_manifest
+from tests.helpers import ROOT, assert_same_bags, contents, dense, texts_by_id
 
 V1, V2, V3, V4, V5 = (ROOT / f"storage/v{version}" for version in (1, 2, 3, 4, 5))
 BAGS = [[[0, 1], [1, 2]], [[0, 2]], [[5, 0], [6, 1], [7, 0]], [[7, 0.5]], [[3, 3]]]
@@ -150,6 +150,21 @@ def test_a_released_store_can_be_appended_to_and_replaced(tmp_path, example):
     grown = ingest(released[:1], path, ids=["again"], append=True)
     assert_same_bags(grown, [*released, released[0]])
     assert_same_bags(ingest(grown[1:3], path, overwrite=True), released[1:3])
+
+
+def test_the_ingest_that_made_a_released_store_can_be_repeated(cli, tmp_path):
+    shutil.copytree(V3 / "bags.zarr", store := tmp_path / "store")
+    assert "already" in cli("ingest", V3 / "bags.csv", "--out", store).err
+    assert contents(store) == contents(V3 / "bags.zarr")
+
+
+def test_a_released_store_is_not_taken_for_one_that_would_now_have_groups(cli, tmp_path):
+    (table := tmp_path / "bags.csv").write_text("bag,patient,x\na,1,5\nb,1,6")
+    for name, options in ("new", []), ("old", ["--keep-column", "patient"]):
+        cli("ingest", table, "--out", tmp_path / name, *options)
+    old, new = (read_manifest(tmp_path / name, "store") for name in ("old", "new"))
+    write_manifest(tmp_path / "old", "store", old | {"origin": new["origin"], "format_version": 4})
+    assert "an earlier version" in cli("ingest", table, "--out", tmp_path / "old", expect=2).err
 
 
 def test_a_released_model_can_be_replaced(tmp_path):

@@ -16,10 +16,10 @@ from scipy.sparse import csr_array
 from tami_dask import InputError, JobError, ingest, open_store
 from tami_dask.bags import Bags
 from tami_dask.errors import StorageError
-from tami_dask.store import claims, places
+from tami_dask.store import claims, places, switching
 from tami_dask.store.manifests import read_manifest
 from tami_dask.store.model_store import model_digest, read_model, write_model
-from tami_dask.store.places import entries_of, files_in
+from tami_dask.store.places import entries_of, files_in, is_partial
 from tami_dask.store.publishing import Destination
 from tami_dask.store.urls import Url
 from tami_dask.store.vector_store import write_vectors
@@ -108,13 +108,15 @@ class Store:
     """It is replaced from itself, by the command, with another label."""
 
     def __init__(self, cli, folder):
-        self.cli, self.labels = cli, folder / "labels.csv"
+        self.cli, self.labels, self.work = cli, folder / "labels.csv", folder / "work"
 
     def write(self, path, value):
         if not path.exists():
             ingest([[[7]]], path, ids=["only"])
         self.labels.write_text(f"bag,label\nonly,{value}")
-        self.cli("ingest", path, "--labels", self.labels, "--out", path, "--overwrite")
+        # Work files in the bucket would take most of the time, and are not what fails here.
+        work = ["--work-dir", self.work] if isinstance(path, Url) else []
+        self.cli("ingest", path, "--labels", self.labels, "--out", path, "--overwrite", *work)
 
     def read(self, path):
         store = open_store(path)
@@ -147,8 +149,9 @@ def out(request):
 
 
 def sizes(path):
-    """What a result's place holds, whatever the names."""
-    return Counter(f.name == "zarr.json" for f in files_in(path.parent)), entries_of(path.parent)
+    """What a result's place holds, whatever the names, and but for emptied chunks."""
+    files = [file for file in files_in(path.parent) if file.stat().st_size or is_partial(file.name)]
+    return Counter(file.name == "zarr.json" for file in files), entries_of(path.parent)
 
 
 def replace_with_failures(result, path, *, kills):
@@ -196,7 +199,8 @@ def test_dense_and_sparse_vectors_replace_each_other(tmp_path, sparse):
         found = int(result.read(path))
         result.write(path, found, overwrite=False)  # Finds it there, and cleans up.
         assert result.read(path) == found
-        assert len(contents(path)) == len(contents(tmp_path / ["old", "new"][found - 1]))
+        filled = [content for content in contents(path).values() if content]
+        assert len(filled) == len(contents(tmp_path / ["old", "new"][found - 1]))
         shutil.rmtree(path)
         if not failed:
             break
@@ -225,16 +229,9 @@ def test_a_first_write_that_is_killed_is_never_read_and_its_repeat_has_the_same_
     assert number > 4
 
 
-@pytest.mark.parametrize("is_first", [False, True])
-@pytest.mark.parametrize("table", ["bag,x\nb,2", '{"texts": ["b"]}'], ids=["ids", "numbered"])
-@pytest.mark.parametrize("is_committed", [False, True])
-def test_a_killed_append_can_be_repeated(tmp_path, monkeypatch, cli, table, is_first, is_committed):
-    file = tmp_path / ("more.csv" if "," in table else "more.jsonl")
-    file.write_text(table)
-    path, replace = tmp_path / "results/store", os.replace
-    path.mkdir(parents=True)
-    if not is_first:
-        ingest([[[1]]] if "," in table else [["a"]], path)
+@contextmanager
+def killed_at_commit(path, *, is_committed=True):
+    replace = os.replace
 
     def replace_and_die(source, target):
         if target != path / "zarr.json" or is_committed:
@@ -247,9 +244,23 @@ def test_a_killed_append_can_be_repeated(tmp_path, monkeypatch, cli, table, is_f
     def die(*_, **__):
         raise Killed
 
-    command = "ingest", file, "--out", path, "--append"
-    with monkeypatch.context() as patch, pytest.raises(Killed):  # noqa: PT012
+    with pytest.MonkeyPatch.context() as patch, pytest.raises(Killed):  # noqa: PT012
         patch.setattr(os, "replace", replace_and_die)
+        yield
+
+
+@pytest.mark.parametrize("is_first", [False, True])
+@pytest.mark.parametrize("table", ["bag,x\nb,2", '{"texts": ["b"]}'], ids=["ids", "numbered"])
+@pytest.mark.parametrize("is_committed", [False, True])
+def test_a_killed_append_can_be_repeated(tmp_path, cli, table, is_first, is_committed):
+    file = tmp_path / ("more.csv" if "," in table else "more.jsonl")
+    file.write_text(table)
+    path = tmp_path / "results/store"
+    path.mkdir(parents=True)
+    if not is_first:
+        ingest([[[1]]] if "," in table else [["a"]], path)
+    command = "ingest", file, "--out", path, "--append"
+    with killed_at_commit(path, is_committed=is_committed):
         cli(*command)
     assert len(entries_of(path.parent)) == 3
     assert ("already" in cli(*command).err) == is_committed
@@ -257,6 +268,63 @@ def test_a_killed_append_can_be_repeated(tmp_path, monkeypatch, cli, table, is_f
     assert entries_of(path.parent) == [path]
     assert sorted(entry.name for entry in entries_of(path)) == ["shards", "zarr.json"]
     assert len(entries_of(path / "shards")) == 3 - is_first
+
+
+def test_a_killed_merge_into_one_of_its_sources_can_be_repeated(tmp_path, cli):
+    file, path = tmp_path / "more.csv", tmp_path / "results/store"
+    file.write_text("bag,x\nb,2")
+    ingest([[[1]]], path)
+    command = "ingest", path, file, "--out", path, "--overwrite"
+    with killed_at_commit(path):
+        cli(*command)
+    assert "already" in cli(*command).err
+    assert len(open_store(path)) == 2
+    assert entries_of(path.parent) == [path]
+    assert len(entries_of(path / "shards")) == 2
+
+
+@pytest.mark.parametrize("kind", ["model", "vectors", "store"])
+def test_a_leftover_that_stays_never_costs_the_live_parts(tmp_path, monkeypatch, cli, kind):
+    result, path = KINDS.get(kind) or Store(cli, tmp_path), tmp_path / "out"
+    result.write(tmp_path / "first", 1)
+    for value in (1, 2) if kind != "store" else (2,):
+        result.write(path, value)
+    if kind == "store":
+        ingest([[[7]]], tmp_path / "first", overwrite=True)
+    for name, content in contents(tmp_path / "first").items():
+        if not (path / name).exists() or not (path / name).stat().st_size:
+            places.write_whole(path / name, content)
+    monkeypatch.setattr(switching, "remove_leftovers", lambda *_: None)
+    monkeypatch.setattr(switching, "write_manifest", lambda *_: 1 / 0)
+    with pytest.raises(ZeroDivisionError):
+        result.write(path, 3)
+    assert result.read(path) == 2
+
+
+@pytest.mark.parametrize("sparse", [(), (1,), (2,), (1, 2, 3)], ids=str)
+def test_vectors_that_were_opened_before_they_were_replaced_never_read_zeros(out, sparse):
+    result, opened = Vectors(sparse), []
+    for value in 1, 2, 3:
+        result.write(out, value)
+        group = zarr.open_group(zarr_store(out, read_only=True), mode="r")
+        opened += [group["ids"], group["vectors_data" if value in sparse else "vectors"]]
+        for array in opened:
+            with suppress(ValueError):
+                assert float(array[:].item()) == value
+        assert result.read(out) == value
+
+
+@pytest.mark.parametrize("kind", ["model", "vectors", "store"])
+def test_a_result_that_was_closed_to_others_stays_so(tmp_path, cli, kind):
+    result, path = KINDS.get(kind) or Store(cli, tmp_path), tmp_path / "out"
+    result.write(path, 1)
+    for file in files_in(path):
+        file.chmod(0o600)
+    result.write(path, 2)
+    assert (path / "zarr.json").stat().st_mode & 0o777 == 0o600
+    for file in files_in(path):
+        ways = [file, *(path / up for up in file.relative_to(path).parents)]
+        assert any(not way.stat().st_mode & 0o077 for way in ways), file
 
 
 def test_a_file_that_is_read_another_way_is_another_append(tmp_path):

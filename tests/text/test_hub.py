@@ -147,7 +147,7 @@ def test_a_revision_is_recorded_as_its_commit(cli, tmp_path):
     assert (text.encoder, text.commit) == (NAME, SECOND)
 
 
-def test_a_store_without_a_commit_works_until_main_moves_and_then_with_one(cli, hub, tmp_path):
+def store_without_commit(cli, tmp_path):
     store = tmp_path / "store"
     cli("ingest", posts(tmp_path / "a.jsonl"), "--out", store, "--encoder", NAME)
     manifest, schema = read_manifest(store, "store"), BagStore.open(store).schema
@@ -155,6 +155,11 @@ def test_a_store_without_a_commit_works_until_main_moves_and_then_with_one(cli, 
     manifest["schema"] = replace(schema, text=replace(schema.text, commit=None)).to_json()
     assert "commit" not in manifest["schema"]["text"]
     write_manifest(store, "store", manifest | {"format_version": 4})
+    return store
+
+
+def test_a_store_without_a_commit_works_until_main_moves_and_then_with_one(cli, hub, tmp_path):
+    store = store_without_commit(cli, tmp_path)
     hub.move_main()
     command = "ingest", posts(tmp_path / "b.jsonl"), "--out", store, "--append"
     assert f"--encoder {NAME}@COMMIT" in cli(*command, expect=2).err
@@ -164,3 +169,23 @@ def test_a_store_without_a_commit_works_until_main_moves_and_then_with_one(cli, 
     cli("ingest", posts(tmp_path / "c.jsonl"), "--out", store, "--append")
     vectors = [bag.tolist() for bag in open_store(store)]
     assert vectors == 3 * vectors[:4]
+
+
+@pytest.mark.usefixtures("hub")
+def test_any_name_for_the_same_commit_gives_the_same_store(cli, tmp_path):
+    command = "ingest", posts(tmp_path / "posts.jsonl"), "--out", tmp_path / "store", "--encoder"
+    cli(*command, f"{NAME}@main")
+    for name in f"{NAME}@{FIRST}", NAME:
+        assert "already" in cli(*command, name).err
+    assert "other data or settings" in cli(*command, f"{NAME}@{SECOND}", expect=2).err
+
+
+@pytest.mark.parametrize("is_cached", [True, False])
+def test_a_model_records_the_commit_that_its_store_lacks(cli, hub, tmp_path, is_cached):
+    store = store_without_commit(cli, tmp_path)
+    hub.refs["main"] = SECOND
+    if not is_cached:
+        hub.move_main()
+    cli("fit", store, "--out", tmp_path / "model")
+    commit = load_model(tmp_path / "model").method_.schema_.text.commit
+    assert commit == (FIRST if is_cached else None)

@@ -32,11 +32,22 @@ def in_order_of(corpus: Corpus, values: Any, name: str) -> Any:
     return _matched(values, name, list(_cuts(corpus)), may_be_numbered=not named_by_user)
 
 
-def in_order_of_ids(ids: Array, values: Any, name: str) -> Any:
-    """`in_order_of`, for bags whose ids the user has listed."""
+def check_in_order(corpus: Corpus, y: Any) -> None:
+    """Refuse labels that code which takes them by position would give to other bags."""
+    ordered = in_order_of(corpus, y, "y")
+    if not (ordered == list(y.values()) if isinstance(y, Mapping) else ordered.equals(y)):
+        raise InputError(
+            "y has the bags' ids, but not in the bags' order, and a pipeline's later steps take "
+            "labels by position. Pass pd.Series(y).rename(str).loc[corpus.ids], or for bags in a "
+            "Series, pd.Series(y).loc[bags.index]."
+        )
+
+
+def in_order_of_ids(ids: Array, values: Any, name: str, *, may_be_numbered: bool) -> Any:
+    """`in_order_of`, for bags whose ids the user has listed, or has in their index."""
     if not is_keyed(values):
         return values
-    return _matched(values, name, [(ids, np.arange(len(ids)))], may_be_numbered=False)
+    return _matched(values, name, [(ids, np.arange(len(ids)))], may_be_numbered=may_be_numbered)
 
 
 def without_ids(values: Any, name: str) -> Any:
@@ -50,8 +61,8 @@ def without_ids(values: Any, name: str) -> Any:
 
 
 def ids_in_index(bags: Any) -> Array | None:
-    """The ids of bags in a Series, such as `groupby` gives; None if it has only row numbers."""
-    if not hasattr(bags, "iloc") or bags.ndim > 1 or _is_row_numbers(bags.index):
+    """The ids of bags in a Series, such as `groupby` gives. Row numbers too tie bags to labels."""
+    if not hasattr(bags, "iloc") or bags.ndim > 1:
         return None
     ids = spell_all(bags.index)
     return ids if len(set(ids) - {""}) == len(ids) and bags.index.nlevels == 1 else None
@@ -190,7 +201,8 @@ def _partial_match(keys: list[str], ids: list[str], name: str, *, was_cut: bool)
         "scikit-learn cuts folds by position, so first put it in the order of the whole corpus, "
         f"as in {name}.rename(str).loc[corpus.ids]."
         if was_cut
-        else "Give every bag an entry, which may be None."
+        else "Give every bag an entry, which may be None, and order it as the bags before any "
+        "split."
     )
     return InputError(
         f"{name} is matched to the bags by id, but lacks {len(missing):,} of the {len(ids):,}, "

@@ -113,7 +113,7 @@ def _in_order(bags: Any, labels: Any, groups: Any, ids: Any) -> tuple[Any, Any, 
         if hasattr(values, "iloc") and values.index.equals(index):
             return values
         if keys is not None:
-            return in_order_of_ids(keys, values, name)
+            return in_order_of_ids(keys, values, name, may_be_numbered=ids is None)
         if isinstance(bags, Corpus):
             return in_order_of(bags, values, name)
         return without_ids(values, name)

@@ -11,6 +11,7 @@ from tami_dask.checks import seed_of
 from tami_dask.engine.corpus import Corpus
 from tami_dask.engine.engine import Engine, engine_for
 from tami_dask.ingestion.api import as_corpus
+from tami_dask.ingestion.matching import check_in_order, is_keyed
 from tami_dask.methods.fitted import FittedEmbedding, with_idf
 from tami_dask.methods.scales import with_scales
 from tami_dask.methods.sizes import Sizes
@@ -59,6 +60,12 @@ class BagEmbedding(TransformerMixin, FittedEmbedding, auto_wrap_output_keys=None
             if self.needs_labels:
                 corpus = TrainingSet.of(corpus, y, engine).corpus
             return self.learn(corpus, engine)
+
+    def fit_transform(self, X: Any, y: Any = None, **fit_params: Any) -> Any:
+        """`fit`, then `transform`. A pipeline calls this, and hands ``y`` on as it stands."""
+        if is_keyed(y):
+            check_in_order(X := as_corpus(X), y)
+        return super().fit_transform(X, y, **fit_params)
 
     def prepare(self, corpus: Corpus, engine: Engine) -> Corpus:
         """`with_shared_work`, unless nothing is shared because each fold has its own IDF."""

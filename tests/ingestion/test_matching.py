@@ -2,8 +2,10 @@ import numpy as np
 import pandas as pd
 import pytest
 from sklearn.model_selection import train_test_split
+from sklearn.neighbors import KNeighborsClassifier
+from sklearn.pipeline import make_pipeline
 
-from tami_dask import InputError, Notice, ingest, read_bags
+from tami_dask import InputError, Notice, SimpleMI, ingest, read_bags
 from tami_dask.ingestion.api import as_corpus
 from tami_dask.ingestion.matching import in_order_of
 
@@ -95,3 +97,38 @@ def test_labels_for_files_name_every_bag_and_are_part_of_the_origin(tmp_path):
     ingest(table, tmp_path / "store", labels={"a": 0, "b": 1})
     again = ingest(table, tmp_path / "store", labels={"a": 1, "b": None}, overwrite=True)
     assert again.labels.tolist() == [1, None]
+
+
+def test_a_pipeline_refuses_labels_in_another_order_and_says_how_to_order_them():
+    corpus, bags = corpus_of(NAMES), pd.Series(BAGS, index=NAMES)
+    shuffled = pd.Series(Y, index=NAMES).iloc[SHUFFLED]
+    pipeline = make_pipeline(SimpleMI(), KNeighborsClassifier(1))
+    for y in shuffled, shuffled.to_dict():
+        for source, in_order in (
+            (corpus, pd.Series(y).rename(str).loc[corpus.ids]),
+            (bags, pd.Series(y).loc[bags.index]),
+        ):
+            with pytest.raises(InputError, match="not in the bags' order"):
+                pipeline.fit(source, y)
+            assert pipeline.fit(source, in_order).predict(source).tolist() == Y
+    assert pipeline.fit(BAGS, pd.Series(Y)).predict(BAGS).tolist() == Y
+
+
+def test_two_series_are_matched_by_an_unnamed_index_of_integers():
+    bags, y = (pd.Series(values, index=range(100, 108)) for values in (BAGS, Y))
+    shuffled = y.iloc[SHUFFLED]
+    assert ordered(as_corpus(bags), shuffled) == read_bags(bags, labels=shuffled)[1].tolist() == Y
+    with pytest.raises(InputError, match="before any split"):
+        ordered(as_corpus(bags.iloc[:6]), shuffled.iloc[:6])
+    for fold in y.iloc[[6, 1, 3]], pd.Series(["g", "b", "d"]):
+        assert ordered(as_corpus(bags.iloc[[6, 1, 3]]), fold) == ["g", "b", "d"]
+
+
+def test_two_series_of_which_one_may_have_been_renumbered_are_refused():
+    bags, y = pd.Series(BAGS), pd.Series(Y)
+    for some_bags, some_y in (bags, y.iloc[SHUFFLED]), (bags.iloc[SHUFFLED], y):
+        with pytest.raises(InputError, match="ids or row numbers"):
+            ordered(as_corpus(some_bags), some_y)
+        with pytest.raises(InputError, match="ids or row numbers"):
+            read_bags(some_bags, labels=some_y)
+        assert ordered(as_corpus(some_bags), some_y.to_dict()) == y[some_bags.index].tolist()

@@ -9,7 +9,7 @@ from unicodedata import normalize
 import numpy as np
 
 from tami_dask.bags import Array
-from tami_dask.classes import as_number, spell_all
+from tami_dask.classes import Classes, as_number, spell_all
 from tami_dask.errors import InputError, listed, notify
 
 _MANY_CLASSES = 20
@@ -33,6 +33,10 @@ _QUANTITY = re.compile(rf"[$€£]?(-?\d+([.,]\d+)?)[ -]?({_UNIT})?", re.IGNOREC
 _STARS = re.compile("[★⭐*]+½?☆*")
 _BRACKETS = re.compile(r"\[.*\]|\{.*\}|\((['\"]).*\)", re.DOTALL)
 
+_RATINGS_COLUMN = re.compile(r"(?i)(rating|(?<![a-z])star|score)s?(?![a-z])")
+FLAGGED = "flagged"
+"""The class that a date stands for, once the bags without one have been given theirs."""
+
 _NO_REGRESSION = "A model predicts classes: sort the values into a few, such as 'low' and 'high'."
 _ONE_LABEL = "A bag has one class: train a model per tag, or give each combination a plain name."
 
@@ -46,7 +50,7 @@ def check_classes(classes: Array, counts: Array, n_unlabelled: int) -> None:
     _check_there_are_two(names, n_unlabelled)
     n_bags = int(counts.sum())
     is_thin = bool(np.median(counts) < _FEW_BAGS)
-    _check_dates(names, is_thin or n_unlabelled > 0)
+    _check_dates(names, is_thin, n_unlabelled)
     _check_lists(names)
     if len(names) > max(_MANY_CLASSES, n_bags // 2):
         raise InputError(
@@ -57,6 +61,23 @@ def check_classes(classes: Array, counts: Array, n_unlabelled: int) -> None:
     _check_placeholders(names)
     if alike := _alike(names, lambda name: normalize("NFKC", name).casefold().rstrip(".")):
         notify(f"{listed(alike)} count as different classes. If they are one, write them alike.")
+
+
+def check_label_column(column: object, labels: Iterable[str]) -> None:
+    """Point out ratings that only their column's name tells from numbered classes."""
+    if not _RATINGS_COLUMN.search(str(column)):
+        return
+    numbers = [as_number(name) for name in Classes.among(labels).names]
+    values = [number for number in numbers if number is not None]
+    if len(values) == len(numbers) > 2 and _may_number_classes(values):
+        notify(
+            f"The labels in {column!r} look like ratings or measurements. Each of the "
+            f"{len(values)} is a class, and their order is not used."
+        )
+
+
+def is_date(label: str) -> bool:
+    return bool(_DATE.fullmatch(label))
 
 
 def _check_there_are_two(names: list[str], n_unlabelled: int) -> None:
@@ -76,17 +97,23 @@ def _check_there_are_two(names: list[str], n_unlabelled: int) -> None:
         )
 
 
-def _check_dates(names: list[str], are_events: bool) -> None:
+def _check_dates(names: list[str], is_thin: bool, n_unlabelled: int) -> None:
     """A few dates that divide all the bags among them may be classes, such as days of a trial."""
-    dates = [name for name in names if _DATE.fullmatch(name)]
+    dates = [name for name in names if is_date(name)]
     if len(dates) < 2 or 2 * len(dates) <= len(names):
         return
     cause = f"The labels look like dates, such as {listed(dates[:2])}"
-    if are_events or len(dates) > _FEW_BAGS or len(dates) < len(names):
+    refusal = f"{cause}, and each of the {len(dates):,} would be a class."
+    if n_unlabelled or len(dates) < len(names):
         raise InputError(
-            f"{cause}, and each of the {len(dates):,} would be a class. If a date means that the "
-            "bag was flagged, write a class such as 'flagged' in its place and another for the "
-            "rest. Otherwise name the column of labels with --label-column."
+            f"{refusal} If a date means that the bag was flagged, give --default-label ok: bags "
+            f"with a date are then {FLAGGED!r}, and those without a label 'ok'. In Python, give "
+            "read_bags the labels and default_label='ok'."
+        )
+    if is_thin or len(dates) > _FEW_BAGS:
+        raise InputError(
+            f"{refusal} Every bag has one, so write classes in their place, or name another "
+            "column with --label-column."
         )
     notify(f"{cause}. Each of the {len(dates)} is a class.")
 
@@ -131,25 +158,38 @@ def _check_measurements(names: list[str], is_thin: bool) -> None:
         return
     values = sorted(value_of.values())
     are_plain = all(as_number(name) is not None for name in value_of)
-    are_whole = all(value == value.to_integral_value() for value in values)
     shown = listed([names[0], names[len(names) // 2], names[-1]])
     cause = f"The labels look like ratings or measurements, such as {shown}"
     if not are_plain and (alike := _alike(value_of, value_of.__getitem__)):
         raise InputError(
             f"{cause}, and {listed(alike)} would be different classes. Write them alike."
         )
-    is_rating = values == [1, 2, 3, 4, 5]
-    # Classes are often numbered, and a few of them may be absent.
-    is_numbering = are_whole and abs(values[0]) <= 1 and values[-1] <= 1.25 * len(values) + 1
-    are_codes = are_whole and len(values) <= _MANY_CLASSES // 2
-    if are_plain and not is_rating and (is_numbering or are_codes):
+    if are_plain and _may_number_classes(values):
         return
-    are_many = len(values) > _MANY_CLASSES and not (are_plain and are_whole)
-    if are_many or (is_thin and len(values) > _FEW_BAGS):
+    are_many = len(values) > _MANY_CLASSES and not (are_plain and _are_whole(values))
+    may_be_classes = are_plain and _is_scale(values)
+    if are_many or (is_thin and len(values) > _FEW_BAGS and not may_be_classes):
         raise InputError(
             f"{cause}, and each of the {len(values):,} would be a class. {_NO_REGRESSION}"
         )
     notify(f"{cause}. Each of the {len(values)} is a class, and their order is not used.")
+
+
+def _are_whole(values: list[Decimal]) -> bool:
+    return all(value == value.to_integral_value() for value in values)
+
+
+def _is_scale(values: list[Decimal]) -> bool:
+    """Whether ascending values are a usual scale of ratings, on which some may be unused."""
+    ends_like_one = values[-1] in (5, 10) or values == [1, 2, 3, 4]
+    return _are_whole(values) and len(values) > 3 and values[0] >= 0 and ends_like_one
+
+
+def _may_number_classes(values: list[Decimal]) -> bool:
+    # Classes are often numbered, and a few of them may be absent.
+    is_numbering = abs(values[0]) <= 1 and values[-1] <= 1.25 * len(values) + 1
+    are_codes = len(values) <= _MANY_CLASSES // 2
+    return _are_whole(values) and not _is_scale(values) and (is_numbering or are_codes)
 
 
 def _quantity(name: str) -> Decimal | None:

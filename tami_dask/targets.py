@@ -8,7 +8,7 @@ import numpy as np
 
 from tami_dask.bags import Array, Bags
 from tami_dask.checks import check_positive
-from tami_dask.class_checks import check_classes
+from tami_dask.class_checks import check_classes, check_label_column
 from tami_dask.classes import NO_CLASS, Classes, encode_labels, spell, spell_all
 from tami_dask.engine.corpus import Corpus
 from tami_dask.engine.engine import Engine
@@ -35,6 +35,7 @@ class TrainingSet:
         classes, codes = _stored(corpus, engine) if y is None else encode_labels(y, len(corpus))
         present, targets = np.unique(codes[codes != NO_CLASS], return_inverse=True)
         check_classes(classes[present], np.bincount(targets), len(codes) - len(targets))
+        check_label_column(getattr(y, "name", None), spell_all(classes))
         numbers = _group_numbers(corpus, groups, codes != NO_CLASS, engine)
         return cls.labelling(_labelled(corpus, codes, "bags"), classes[present], targets, numbers)
 

@@ -93,6 +93,10 @@ def test_labels_that_would_train_nonsense_are_refused(names, bags_each, cause):
     ("names", "cause"),
     [
         (range(1, 6), "ratings"),
+        (range(1, 5), "ratings"),
+        (range(6), "ratings"),
+        (range(1, 11), "ratings"),
+        ([1, 2, 3, 4, 7, 8, 9, 10], "ratings"),
         ([3, 3.5, 4, 4.5], "ratings"),
         (["3,5", "4", "4,5", "5"], "ratings"),
         (["1 star", "2 stars", "3 stars"], "ratings"),
@@ -107,6 +111,11 @@ def test_labels_that_would_train_nonsense_are_refused(names, bags_each, cause):
 def test_labels_that_may_be_classes_get_a_notice(names, cause):
     with pytest.warns(Notice, match=cause):
         check(names)
+
+
+def test_few_bags_of_the_classes_1_to_10_still_train():
+    with pytest.warns(Notice, match="ratings"):
+        check(range(1, 11), bags_each=3)
 
 
 def test_real_classes_pass_in_silence(recwarn):

@@ -88,7 +88,11 @@ class Reading:
     ] = None
     default_label: Annotated[
         str | None,
-        _reading(metavar="NAME", help="The class of bags that have no label. Default: none."),
+        _reading(
+            metavar="NAME",
+            help="The class of bags that have no label. Dates then become the class flagged. "
+            "Default: none.",
+        ),
     ] = None
     header: Annotated[
         bool | None, _reading("--header/--no-header", help="Whether a CSV file has a header.")

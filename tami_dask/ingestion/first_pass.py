@@ -69,6 +69,7 @@ def spool(
         source.point_out_empty_files({name for name, _ in places.values()})
         source.check_group_column(kinds, tables)
     kind = alignment.first
+    tables = [table.beside([found.roles for found in kinds]) for table in tables]
     schema = _with_text_options(alignment.schema, kind, layout)
     roles = [table.roles for table in tables] + [kind.roles for kind in kinds]
     group = next((found.group for found in roles if found.group), None)

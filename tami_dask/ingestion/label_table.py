@@ -7,13 +7,14 @@ import numpy as np
 from tami_dask.bags import Array, Bags
 from tami_dask.engine.scratch import Scratch
 from tami_dask.engine.shards import Shard
-from tami_dask.errors import InputError, listed, notify
+from tami_dask.errors import InputError, inform, listed, notify
 from tami_dask.formulas import escaped, unescaped
 from tami_dask.ingestion.groups import MixedGroups
 from tami_dask.ingestion.ids import digests_of, find
 from tami_dask.ingestion.matching import by_value
 from tami_dask.ingestion.runs import gathered, naming_places, runs_of
 from tami_dask.readers.batches import Request
+from tami_dask.readers.column_names import stem_of
 from tami_dask.readers.formats import FORMATS, Input, format_by_name
 from tami_dask.schema import Roles
 from tami_dask.store.places import Place
@@ -32,6 +33,8 @@ class Matches:
     """The rows that were matched as escaped ids."""
     literal_rows: dict[int, str]
     """The rows that were matched as they stand though they look escaped, with their ids."""
+    group_rows: set[int]
+    """The rows that were matched, if several bags may share one."""
 
     def __add__(self, later: "Matches") -> "Matches":
         return Matches(
@@ -40,6 +43,7 @@ class Matches:
             (self.missing + later.missing)[:3],
             self.escaped_rows + later.escaped_rows,
             self.literal_rows | later.literal_rows,
+            self.group_rows | later.group_rows,
         )
 
 
@@ -55,6 +59,8 @@ class LabelTable:
     has_escaped_ids: bool = False
     has_integer_ids: bool = False
     must_list_all: bool = False
+    is_by_group: bool = False
+    """Whether its ids are those of groups, as when patients have the labels and slides are bags."""
 
     @classmethod
     def read(cls, path: Place, request: Request, scratch: Scratch, folder: Place) -> "LabelTable":
@@ -107,9 +113,15 @@ class LabelTable:
         table = Bags.of_rows(digests[order].view(np.uint8).reshape(-1, 16), **codes)
         return cls(name, scratch.save(table), values, ids[:3].tolist())
 
+    def beside(self, data: list[Roles]) -> "LabelTable":
+        """Names decide what the ids mean: numbered patients would match numbered slides."""
+        own = stem_of(self.roles.bag)
+        groups = {stem_of(roles.group) for roles in data} - {stem_of(roles.bag) for roles in data}
+        return replace(self, is_by_group=bool(own) and own in groups)
+
     def applied_to(self, bags: Bags) -> tuple[Bags, Matches]:
         """Its labels replace all of the bags' own. A bag keeps its group unless given another."""
-        table, ids = self.saved.load(), bags.columns["ids"]
+        table, ids = self.saved.load(), bags.column("groups" if self.is_by_group else "ids")
         digests = np.asarray(table.instances).view("S16").ravel()
         keys = np.array(list(map(by_value, ids)), dtype=object) if self.has_integer_ids else ids
         is_found, rows = find(digests_of(keys), digests)
@@ -134,15 +146,25 @@ class LabelTable:
             columns["groups"] = np.where(new == "", old, new)
             n_regrouped = int(((old != "") & (old != columns["groups"])).sum())
         missing = ids[~is_found][:3].tolist()
-        matches = Matches(int(is_found.sum()), n_regrouped, missing, escaped_rows, literal_rows)
+        group_rows = set(rows[is_found].tolist()) if self.is_by_group else set()
+        matches = Matches(
+            int(is_found.sum()), n_regrouped, missing, escaped_rows, literal_rows, group_rows
+        )
         return bags.with_columns(**columns), matches
 
     def report(self, matches: Matches, n_bags: int, default_label: str | None) -> None:
         n_found, n_missing = matches.n_found, n_bags - matches.n_found
         if n_found == 0:
+            fix = (
+                "Write them alike."
+                if self.is_by_group or self.must_list_all
+                else "If they are the same bags, write them alike. If it labels patients or other "
+                "groups of bags, name its column of ids as in the data, and give that name as "
+                "--group-column."
+            )
             raise InputError(
                 f"{self.name} lists none of the bags: it has ids such as {listed(self.example_ids)}"
-                f", and the data such as {listed(matches.missing)}. Write them alike."
+                f", and the data such as {listed(matches.missing)}. {fix}"
             )
         self._check_no_row_is_shared(matches)
         if self.must_list_all:
@@ -158,8 +180,11 @@ class LabelTable:
                 f"{self.name} lacks {n_missing:,} of the {n_bags:,} bags, now unlabelled. If it "
                 "lists only the flagged ones, give the others a class with --default-label."
             )
-        if n_found < self.saved.n_bags:
-            notify(f"{self.name} lists {self.saved.n_bags - n_found:,} id(s) that no bag has.")
+        if self.is_by_group:
+            inform(f"{self.name}: each bag gets the label of its {self.roles.bag!r}")
+        n_unused = self.saved.n_bags - (len(matches.group_rows) if self.is_by_group else n_found)
+        if n_unused > 0:
+            notify(f"{self.name} lists {n_unused:,} id(s) that no bag has.")
         if matches.n_regrouped:
             notify(
                 f"{self.name} puts {matches.n_regrouped:,} bag(s) in other groups than they had."

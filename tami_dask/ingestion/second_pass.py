@@ -6,11 +6,12 @@ from dataclasses import dataclass, replace
 from functools import partial, reduce
 
 from tami_dask.bags import Bags
+from tami_dask.class_checks import FLAGGED, check_label_column, is_date
 from tami_dask.classes import NO_LABEL
 from tami_dask.engine.engine import Engine
 from tami_dask.engine.scratch import Scratch
 from tami_dask.engine.shards import Shard
-from tami_dask.errors import InputError, inform, notify
+from tami_dask.errors import InputError, inform, listed, notify
 from tami_dask.ingestion.first_pass import Spool
 from tami_dask.ingestion.grouping import from_grouped, from_scattered
 from tami_dask.ingestion.groups import MixedGroups
@@ -48,10 +49,20 @@ def write_shards(spool: Spool, layout: Layout, engine: Engine) -> list[Written]:
     if tally.suspects is not None:
         _object_to(tally.suspects, spool)
     for table, matches in zip(tables, tally.matches, strict=True):
+        if table.is_by_group and tally.mixed.n_mixed:
+            raise InputError(
+                f"{table.name} has a label per {table.roles.bag!r}, but that differs between the "
+                f"rows of bags such as {listed(tally.mixed.examples)}. List the labels by bag."
+            )
         found = replace(matches, n_regrouped=0) if tally.mixed.are_most else matches
         table.report(found, tally.n_bags, options.default_label)
     if tally.n_defaults:
         inform(f"{tally.n_defaults:,} bag(s) without a label get {options.default_label!r}")
+    if tally.n_dates:
+        notify(f"{tally.n_dates:,} bag(s) have a date for a label, and get {FLAGGED!r}.")
+    if layout.like is None:  # A store does not record what a label table called its column.
+        named = [spool.kind.roles, *(table.roles for table in tables if "labels" in table.values)]
+        check_label_column(named[-1].label, (name for w in shards for name in w.label_counts))
     tally.mixed.report(spool.kind.source, spool.kind.roles.group)
     if tally.mixed.are_most:  # Only all the bags together could show it.
         saved = engine.map("writing", finisher.without_own_groups, [w.shard for w in shards])
@@ -66,6 +77,7 @@ def write_shards(spool: Spool, layout: Layout, engine: Engine) -> list[Written]:
 class _Tally:
     n_bags: int
     n_defaults: int
+    n_dates: int
     matches: list[Matches]
     mixed: MixedGroups
     suspects: Suspects | None
@@ -74,6 +86,7 @@ class _Tally:
         return _Tally(
             self.n_bags + later.n_bags,
             self.n_defaults + later.n_defaults,
+            self.n_dates + later.n_dates,
             list(map(operator.add, self.matches, later.matches)),
             self.mixed + later.mixed,
             self.suspects and later.suspects and self.suspects + later.suspects,
@@ -97,9 +110,11 @@ class _Finisher:
         for table in self.tables:
             bags, found = table.applied_to(bags)
             matches.append(found)
-        bags, n_defaults = as_stored(bags), 0
+        bags, n_defaults, n_dates = as_stored(bags), 0, 0
         if self.options.default_label is not None:
             labels = bags.columns["labels"].copy()
+            are_dates = list(map(is_date, labels))  # They say when, not what.
+            labels[are_dates], n_dates = FLAGGED, sum(are_dates)
             n_defaults = int((is_empty := labels == NO_LABEL).sum())
             labels[is_empty] = self.options.default_label
             bags = bags.with_columns(labels=labels)
@@ -110,7 +125,7 @@ class _Finisher:
         written = Written(self.scratch.save(bags), int(bags.offsets[-1]), label_counts)
         suspects = Suspects.among(bags) if self.looks_for_suspects else None
         mixed = MixedGroups.among(whole_runs)
-        return written, _Tally(len(bags), n_defaults, matches, mixed, suspects)
+        return written, _Tally(len(bags), n_defaults, n_dates, matches, mixed, suspects)
 
     def without_own_groups(self, finished: Bags) -> Shard:
         """The bags saved again, with only the groups that the tables give."""

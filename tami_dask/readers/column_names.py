@@ -36,6 +36,11 @@ def is_named(name: str, pattern: re.Pattern[str]) -> bool:
     return bool(pattern.fullmatch(re.sub(r"[\W_]", "", name.lower())))
 
 
+def stem_of(name: str | None) -> str:
+    """``Patient ID`` and ``patient`` name the same."""
+    return re.sub(rf"(?<=.){_NUMBERED}$", "", re.sub(r"[\W_]", "", (name or "").lower()))
+
+
 def is_no_feature(name: str) -> bool:
     kinds = BAG, LABEL, GROUP, _BOOKKEEPING
     is_plain = name in ("", "#") or any(is_named(name, kind) for kind in kinds)

@@ -120,10 +120,10 @@ class _Choice:
             group = next((i for i in usual if i in rest), self._found_group(request, False))
         if bag is not None and label is None and rest == [group] and not self._is_subject(rest[0]):
             rest = []  # A table of slides and patients has no labels.
-        if group in rest and len(rest) > [bag, label].count(None):
+        if group is not None and group in rest and len(rest) > [bag, label].count(None):
             others = [index for index in rest if index != group]
             # In `patient,label,age` the patient may be the bag, and ages would match numbered bags.
-            if bag is not None or is_named or self._sample.holds_words(others[0]):
+            if bag is not None or is_named or self._may_divide(others[0], group):
                 rest = others
         if len(rest) == [bag, label].count(None):
             bag = rest.pop(0) if bag is None else bag
@@ -138,6 +138,11 @@ class _Choice:
         if group in (bag, label) or not (is_named or request.finds_groups):
             group = None
         return Columns(self._names, bag, label, group=group, is_group_named=is_named)
+
+    def _may_divide(self, index: int, group: int) -> bool:
+        """Whether it could name the groups' bags, which a column such as ``sex`` cannot."""
+        n_own, n_groups = (len(set(map(str, self._sample.values[i]))) for i in (index, group))
+        return self._sample.holds_words(index) and n_own >= n_groups
 
     def _named_group(self, request: Request) -> int | None:
         """It is not taken yet, since it may turn out to be the bag column."""

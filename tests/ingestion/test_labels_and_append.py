@@ -9,6 +9,7 @@ from tami_dask import (
     Notice,
     SimpleMI,
     ingest,
+    load_model,
     open_store,
     read_bags,
 )
@@ -238,3 +239,53 @@ def test_a_repeated_append_succeeds_only_if_the_store_has_its_bags_as_asked(tmp_
     (tmp_path / "store/shards/000001/ids/c/0").unlink()
     with pytest.raises(InputError, match="000001/ids is damaged"):
         ingest("more.csv", "store", append=True)
+
+
+@pytest.mark.parametrize("name", ["rating", "Stars", "review_score"])
+def test_a_columns_name_tells_ratings_from_numbered_classes(name):
+    y = pd.Series([1, 2, 3] * 4, name=name)
+    pd.DataFrame({"bag": y.index, name: y, "x": y / 7}).to_csv("x.csv", index=False)
+    y.to_csv("y.csv", index_label="bag")
+    for options in {}, {"labels": "y.csv"}:
+        with pytest.warns(Notice, match=f"{name}' look like ratings"):
+            corpus, _ = read_bags("x.csv", label_column=name, **options)
+    with pytest.warns(Notice, match=f"{name}' look like ratings"):
+        BagClassifier(SimpleMI()).fit(corpus, y)
+
+
+@pytest.mark.parametrize("others", ["", "u{},\n"])
+def test_the_advice_on_dates_of_flagging_leads_to_a_model(cli, write, others):
+    write("x.csv", "author,x\n" + "".join(f"u{n},{(n < 8) + n / 99}\n" for n in range(20)))
+    rows = [f"u{n},2024-03-0{n + 1}\n" if n < 8 else others.format(n) for n in range(20)]
+    reading = "x.csv", "--bag-column", "author", "--labels", "y.csv"
+    write("y.csv", "author,flagged_at\n" + "".join(rows))
+    cli("ingest", *reading, "--out", "store")
+    for data in reading, ["store"]:
+        fit = "fit", *data, "--method", "simple-mi", "--out", "model", "--overwrite"
+        assert "--default-label ok" in " ".join(cli(*fit, expect=2).err.split())
+        cli(*fit, "--default-label", "ok")
+        assert load_model("model").predict([[[1.0]], [[0.1]]]).tolist() == ["flagged", "ok"]
+
+
+@pytest.mark.parametrize("column", ["patient", "Patient ID"])
+def test_slides_get_the_labels_of_their_patients(write, column):
+    write("x.csv", "bag,patient,x\n1,2,0.5\n2,2,1.5\n3,1,2.5")
+    write("y.csv", f"{column},label\n1,a\n2,b\n3,c")
+    ingest("x.csv", "store")
+    for source in "x.csv", "store":
+        with pytest.warns(Notice, match="lists 1 id"):
+            corpus, y = read_bags(source, labels="y.csv")
+        assert (y.tolist(), corpus.groups.tolist()) == (["b", "b", "a"], ["2", "2", "1"])
+
+
+@pytest.mark.parametrize(
+    ("more", "table", "message"),
+    [
+        ("", "id,label\np,a", "If it labels patients"),
+        ("", "patient,label,sex\np,a,F\nq,b,F", "--labels-id-column"),
+        ("s,q,1.5", "patient,label\np,a\nq,b", "differs between the rows of bags such as 's'"),
+    ],
+)
+def test_labels_of_patients_that_cannot_be_matched_name_the_cause(write, more, table, message):
+    with pytest.raises(InputError, match=message):
+        read_bags(write("x.csv", f"bag,patient,x\ns,p,0.5\n{more}"), labels=write("y.csv", table))

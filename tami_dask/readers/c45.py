@@ -3,6 +3,7 @@
 import re
 from dataclasses import replace
 
+from tami_dask.classes import as_number
 from tami_dask.errors import InputError, inform
 from tami_dask.readers import column_names as named
 from tami_dask.readers.bad_rows import BadRows
@@ -46,15 +47,15 @@ def _names_instances(name: str, kind: str, request: Request) -> bool:
         return False
     if request.usual_features:
         return name not in request.usual_features
-    return {value.strip() for value in kind.split(",")} not in ({"0", "1"}, {"-1", "1"})
+    return {as_number(value.strip()) for value in kind.split(",")} not in ({0, 1}, {-1, 1})
 
 
 class _C45Table(DelimitedTable):
     def tidied(self, text: bytes) -> bytes:
         """Without comments and each row's full stop, and with an empty cell for ``?``."""
         text = re.sub(rb"\|.*", b"", text)
-        text = re.sub(rb"(?m)\.[ \t]*$", b"", text)
-        return re.sub(rb"(?m),[ \t]*\?[ \t]*(?=,|$)", b",", text)
+        text = re.sub(rb"(?m)\.[ \t\r]*$", b"", text)
+        return re.sub(rb"(?m),[ \t]*\?[ \t\r]*(?=,|$)", b",", text)
 
 
 def _attributes(path: Place, request: Request) -> dict[str, str]:
@@ -62,8 +63,10 @@ def _attributes(path: Place, request: Request) -> dict[str, str]:
     if not path.is_file():
         raise InputError(f"{path} is missing. C4.5 needs it to name the columns.")
     lines = TextFile.at(path, request).lines(BadRows(str(path), skip=False))
-    declarations = (re.fullmatch(r"([^:|]+):([^|]*)(\|.*)?", line) for _, line in lines)
-    kinds = {found[1].strip(): found[2].strip(" \t.").lower() for found in declarations if found}
+    text = "\n".join(line.partition("|")[0] for _, line in lines)
+    text = re.sub(r",\s*\n(?!.*:)", ",", text)  # A list of values may go on in the next line.
+    declarations = re.findall(r"(?m)^([^:\n]+):(.*)", text)
+    kinds = {name.strip(): kind.strip(" \t.").lower() for name, kind in declarations}
     if not kinds:
         raise InputError(
             f"{path} declares no attribute, as in 'width: continuous.'. To read the data as a "

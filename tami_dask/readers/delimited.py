@@ -130,12 +130,17 @@ class DelimitedTable:
         lines = first_line + offsets_of(n_lines)[:-1]
         if self.quotes is None and self.delimiter != "," and (n_lines[fits] > 1).any():
             self._check_no_rows_swallowed(table, lines[fits])
+        how = (
+            "and quote a cell that holds the delimiter"
+            if self.has_quotes
+            else f"with {self.delimiter!r} between them and in none"
+        )
         for row, line in zip(misfits, lines[~fits].tolist(), strict=True):
             if row.text.strip(self.delimiter + " \t") and REJECTED not in row.text:
                 self.bad_rows.reject(
                     line,
                     f"the row has {row.actual_columns} cells, but the table has {len(names)} "
-                    "columns. Give it a cell for each, and quote a cell that holds the delimiter.",
+                    f"columns. Give it a cell for each, {how}.",
                 )
         return table, lines[fits]
 

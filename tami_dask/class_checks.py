@@ -182,7 +182,9 @@ def _are_whole(values: list[Decimal]) -> bool:
 def _is_scale(values: list[Decimal]) -> bool:
     """Whether ascending values are a usual scale of ratings, on which some may be unused."""
     ends_like_one = values[-1] in (5, 10) or values == [1, 2, 3, 4]
-    return _are_whole(values) and len(values) > 3 and values[0] >= 0 and ends_like_one
+    are_codes = values == list(range(len(values)))  # As LabelEncoder gives them.
+    is_long = len(values) > 3 and values[0] >= 0
+    return _are_whole(values) and is_long and ends_like_one and not are_codes
 
 
 def _may_number_classes(values: list[Decimal]) -> bool:

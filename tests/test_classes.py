@@ -94,7 +94,7 @@ def test_labels_that_would_train_nonsense_are_refused(names, bags_each, cause):
     [
         (range(1, 6), "ratings"),
         (range(1, 5), "ratings"),
-        (range(6), "ratings"),
+        ([0, 2, 3, 4, 5], "ratings"),
         (range(1, 11), "ratings"),
         ([1, 2, 3, 4, 7, 8, 9, 10], "ratings"),
         ([3, 3.5, 4, 4.5], "ratings"),

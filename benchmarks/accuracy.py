@@ -17,15 +17,15 @@ from sklearn.model_selection import StratifiedKFold, cross_val_score
 from sklearn.preprocessing import normalize
 
 from tami_dask import TAMI, BagClassifier, ingest, read_bags
-from tami_dask.bags import Bags
+from tami_dask.commands.demo import MODELS, digit_bags
+from tami_dask.data.bags import Bags
+from tami_dask.data.schema import Schema
 from tami_dask.engine.corpus import Corpus
 from tami_dask.engine.engine import Engine
 from tami_dask.engine.shards import MemoryShard
-from tami_dask.schema import Schema
 from tami_dask.solvers import lanes
 from tami_dask.solvers.incremental import solve_incrementally
 from tami_dask.solvers.problem import Problem
-from tami_dask.workflows.demo import MODELS, digit_bags
 
 
 def movie_reviews(path: Path, folder: Path) -> None:

@@ -22,7 +22,7 @@ from s3_server import running_s3_server
 from small_job import SmallJob, write_posts
 from typer.testing import CliRunner
 
-from tami_dask.cli import app
+from tami_dask.commands import app
 from tami_dask.store.places import Place, place_of
 
 VICTIMS = "worker", "client", "scheduler"

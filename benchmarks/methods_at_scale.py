@@ -11,9 +11,9 @@ import numpy as np
 from watching import folder_with_room, watch
 
 from tami_dask import ingest, load_model
+from tami_dask.commands.demo import digit_bags
 from tami_dask.engine.corpus import Corpus
 from tami_dask.models.registry import method_names
-from tami_dask.workflows.demo import digit_bags
 
 N_TEST_BAGS, N_WORDS, WORDS_PER_POST = 4_000, 50_000, 20
 

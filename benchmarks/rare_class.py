@@ -20,7 +20,7 @@ from sklearn import metrics
 from witness_task import read_posts
 
 from tami_dask import Notice, ingest
-from tami_dask.bags import Array
+from tami_dask.data.bags import Array
 from tami_dask.models.registry import assemble
 
 GROUPS = "sci.med", "talk.politics.guns", "rec.autos"

@@ -16,7 +16,7 @@ import pyarrow.parquet as pq
 from synthetic_posts import is_held_out, label_of, write_rows
 from watching import folder_with_room, watch
 
-from tami_dask.bags import Array, cut_points
+from tami_dask.data.bags import Array, cut_points
 
 Writer = Callable[[Path], Array]
 """It fills a new folder with bags numbered from 0, and returns their true labels."""

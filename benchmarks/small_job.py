@@ -6,9 +6,9 @@ from pathlib import Path
 
 import numpy as np
 
-from tami_dask.cli.job_files import record_of_job
+from tami_dask.commands.job_files import record_of_job
+from tami_dask.commands.run_records import Record, RecordFile
 from tami_dask.store.places import Place, files_in, parts_below, write_whole
-from tami_dask.workflows.run_records import Record, RecordFile
 
 N_FILES, ROWS_PER_BAG = 4, 10
 

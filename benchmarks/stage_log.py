@@ -1,7 +1,7 @@
 """``tami-dask`` with a line at the end of every stage, so that others can tell where it is."""
 
-from tami_dask.cli import main
-from tami_dask.cli.display import LogDisplay
+from tami_dask.commands import main
+from tami_dask.commands.display import LogDisplay
 from tami_dask.engine.progress import Stage
 
 

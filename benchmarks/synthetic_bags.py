@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from tami_dask.bags import Array
+from tami_dask.data.bags import Array
 
 
 def noisy_bags(

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from tami_dask.bags import Array
+from tami_dask.data.bags import Array
 
 GROUPS = "sci.space", "rec.autos", "comp.graphics"
 POSTS_PER_BAG, NO_WITNESS = 20, -1

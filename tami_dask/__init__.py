@@ -8,9 +8,9 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from tami_dask.data.errors import InputError, JobError, Notice
     from tami_dask.engine.corpus import open_store
-    from tami_dask.errors import InputError, JobError, Notice
-    from tami_dask.ingestion.api import ingest, read_bags
+    from tami_dask.io.api import ingest, read_bags
     from tami_dask.methods.bamic import Bamic
     from tami_dask.methods.isk import ISK
     from tami_dask.methods.mifv import MiFV
@@ -66,13 +66,13 @@ _HOMES = {
     "Auto": "models.selection.auto",
     "Search": "models.selection.search",
     "Witness": "models.witness.model",
-    "InputError": "errors",
-    "JobError": "errors",
-    "Notice": "errors",
-    "ingest": "ingestion.api",
+    "InputError": "data.errors",
+    "JobError": "data.errors",
+    "Notice": "data.errors",
+    "ingest": "io.api",
     "load_model": "models.saving",
     "open_store": "engine.corpus",
-    "read_bags": "ingestion.api",
+    "read_bags": "io.api",
 }
 
 

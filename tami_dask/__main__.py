@@ -1,4 +1,4 @@
-from tami_dask.cli import main
+from tami_dask.commands import main
 
 if __name__ == "__main__":
     main()

@@ -9,9 +9,9 @@ import pytest
 
 IN_MEMORY, ROOM_NEEDED = Path("/dev/shm"), 4 * 2**30
 # The longest, so that no worker is left alone with one at the end.
-FIRST_IF_SLOW = "tests/workflows/test_demo.py", "tests/processes/", "tests/test_docs.py"
+FIRST_IF_SLOW = "tests/commands/test_demo.py", "tests/processes/", "tests/test_docs.py"
 # They need few kernels. Otherwise two workers begin by compiling the same ones.
-FIRST_IF_QUICK = "tests/readers/", "tests/store/", "tests/ingestion/"
+FIRST_IF_QUICK = "tests/io/formats/", "tests/store/", "tests/io/"
 
 
 def pytest_configure():

@@ -12,7 +12,7 @@ from witness_task import read_posts
 from races import baselines
 from races.timing import in_turns, report, require_agreement
 from tami_dask import ISK, TAMI, read_bags
-from tami_dask.bags import Array, Bags, Matrix, csr, offsets_of, stack
+from tami_dask.data.bags import Array, Bags, Matrix, csr, offsets_of, stack
 from tami_dask.engine.shards import Joined
 from tami_dask.kernels.prototypes import prototype_rows
 from tami_dask.kernels.residuals import residual_vectors

@@ -14,15 +14,15 @@ from watching import folder_with_room, peak_bytes
 from races.baselines import MU
 from races.timing import in_turns, report, require_agreement, seconds_of
 from tami_dask import TAMI, BagClassifier, ingest, read_bags
-from tami_dask.bags import Array, Bags
+from tami_dask.commands.demo import MODELS, digit_bags
+from tami_dask.data.bags import Array, Bags
+from tami_dask.data.schema import Schema
 from tami_dask.engine.corpus import Corpus
 from tami_dask.engine.engine import Engine
 from tami_dask.engine.scratch import Scratch
 from tami_dask.methods.peak_measures import packed
 from tami_dask.methods.peaks_approximate import approximate_peaks
 from tami_dask.methods.peaks_exact import exact_peaks
-from tami_dask.schema import Schema
-from tami_dask.workflows.demo import MODELS, digit_bags
 
 N_CLUSTERS = 20
 

@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from tami_dask.bags import Array
+from tami_dask.data.bags import Array
 
 
 def in_turns(n_rounds: int, *contenders: Callable[[], object]) -> Array:

@@ -10,9 +10,9 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
+from tami_dask.data.errors import DamagedDataError
 from tami_dask.engine.executors import Executor, Result
 from tami_dask.engine.serialization import dumps, loads
-from tami_dask.errors import DamagedDataError
 from tami_dask.store.digests import bytes_digest
 from tami_dask.store.places import Place, entries_of, write_whole
 from tami_dask.store.records import Record

@@ -9,13 +9,13 @@ from typing import TYPE_CHECKING
 
 import dask
 
-from tami_dask.checks import parse_size
+from tami_dask.data.checks import parse_size
+from tami_dask.data.errors import JobError, inform
 from tami_dask.engine.executors import Executor, InProcess
 from tami_dask.engine.forking import source_of_workers
 from tami_dask.engine.interrupts import starting_workers
 from tami_dask.engine.progress import Progress
 from tami_dask.engine.resources import Resources
-from tami_dask.errors import JobError, inform
 
 if TYPE_CHECKING:
     from distributed import Client

@@ -8,11 +8,11 @@ from typing import Any, overload
 
 import numpy as np
 
-from tami_dask.bags import Array, Bags, Matrix, offsets_of
-from tami_dask.classes import NO_CLASS, Classes
+from tami_dask.data.bags import Array, Bags, Matrix, offsets_of
+from tami_dask.data.classes import NO_CLASS, Classes
+from tami_dask.data.errors import InputError
+from tami_dask.data.schema import Schema
 from tami_dask.engine.shards import Adapted, Joined, Picked, Shard
-from tami_dask.errors import InputError
-from tami_dask.schema import Schema
 from tami_dask.store.bag_store import BagStore
 from tami_dask.store.places import Location, Place, place_of
 

@@ -8,10 +8,10 @@ import dask.array as da
 import numpy as np
 from dask.delayed import delayed
 
-from tami_dask.bags import Bags, Matrix
+from tami_dask.data.bags import Bags, Matrix
+from tami_dask.data.schema import Schema
 from tami_dask.engine.executors import run_task
 from tami_dask.engine.shards import Shard
-from tami_dask.schema import Schema
 
 
 def lazy_rows(task: Callable[[Bags], Matrix], shards: Sequence[Shard], schema: Schema) -> da.Array:

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 from distributed import Client, Future, wait
 
+from tami_dask.data.errors import JobError, inform, notify
 from tami_dask.engine import preflight
 from tami_dask.engine.bundles import Outcome, next_bundles, planned_seconds, run_bundle
 from tami_dask.engine.executors import (
@@ -23,7 +24,6 @@ from tami_dask.engine.executors import (
 )
 from tami_dask.engine.software import for_same_code
 from tami_dask.engine.waiting import POLL_SECONDS, Watch, talking_to
-from tami_dask.errors import JobError, inform, notify
 from tami_dask.store.places import Place
 
 _SHUFFLE_ATTEMPTS = 3

@@ -11,7 +11,8 @@ import dask
 import numpy as np
 from dask.utils import format_bytes
 
-from tami_dask.bags import BLOCK_BYTES, Array, Bags
+from tami_dask.data.bags import BLOCK_BYTES, Array, Bags
+from tami_dask.data.errors import NoRoomError, inform
 from tami_dask.engine.checkpoints import Checkpoints
 from tami_dask.engine.clusters import current_executor
 from tami_dask.engine.corpus import Corpus
@@ -22,7 +23,6 @@ from tami_dask.engine.scratch import Scratch, work_folder
 from tami_dask.engine.serialization import dumps, loads
 from tami_dask.engine.shards import Shard
 from tami_dask.engine.software import versions
-from tami_dask.errors import NoRoomError, inform
 from tami_dask.store.digests import json_digest
 from tami_dask.store.places import Place, entries_of, place_of, remove
 

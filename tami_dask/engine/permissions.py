@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from tami_dask.errors import InputError
+from tami_dask.data.errors import InputError
 from tami_dask.store.places import Place
 
 PRIVATE, FOR_GROUP = 0o700, 0o770

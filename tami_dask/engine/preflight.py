@@ -11,8 +11,8 @@ from typing import Any
 
 from distributed import Client
 
+from tami_dask.data.errors import InputError, JobError, StorageError, notify
 from tami_dask.engine.software import ARITHMETIC, DISTRIBUTION, require_code, versions
-from tami_dask.errors import InputError, JobError, StorageError, notify
 from tami_dask.store.places import Place, missing_folders, remove, remove_if_empty, write_whole
 
 _SCHEDULER = "the scheduler"

@@ -3,8 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from tami_dask.checks import check_count, check_positive, parse_size
-from tami_dask.errors import InputError
+from tami_dask.data.checks import check_count, check_positive, parse_size
+from tami_dask.data.errors import InputError
 from tami_dask.store.places import Place
 
 LARGE_DATA_BYTES = 2**30

@@ -4,7 +4,7 @@ import zlib
 
 import numpy as np
 
-from tami_dask.bags import Array
+from tami_dask.data.bags import Array
 
 KEY_RANGE = 2**62
 

@@ -7,10 +7,10 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from tami_dask.bags import BLOCK_BYTES, Bags
+from tami_dask.data.bags import BLOCK_BYTES, Bags
+from tami_dask.data.errors import StorageError
 from tami_dask.engine.permissions import PRIVATE, naming_other_users
 from tami_dask.engine.shards import MemoryShard, Shard
-from tami_dask.errors import StorageError
 from tami_dask.store.blobs import require_work_folder
 from tami_dask.store.places import Place, make_folder, missing_folders, remove, remove_if_empty
 from tami_dask.store.publishing import check_parent

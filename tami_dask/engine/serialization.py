@@ -25,7 +25,7 @@ import numpy as np
 import pyarrow as pa
 from scipy import sparse
 
-from tami_dask.bags import Array, text_buffers, texts_of
+from tami_dask.data.bags import Array, text_buffers, texts_of
 from tami_dask.store.places import Place, lies_in, parts_below
 from tami_dask.store.records import Record
 from tami_dask.store.urls import Url

@@ -6,7 +6,7 @@ from typing import Protocol
 
 import numpy as np
 
-from tami_dask.bags import Array, Bags, bundles
+from tami_dask.data.bags import Array, Bags, bundles
 
 
 class Shard(Protocol):

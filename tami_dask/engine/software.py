@@ -7,7 +7,7 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-from tami_dask.errors import JobError
+from tami_dask.data.errors import JobError
 from tami_dask.store.digests import bytes_digest
 
 DISTRIBUTION = "tami-dask"

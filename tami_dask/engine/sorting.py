@@ -12,7 +12,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from tami_dask.bags import Bags
+from tami_dask.data.bags import Bags
 from tami_dask.engine.corpus import Corpus
 from tami_dask.engine.engine import Engine
 from tami_dask.engine.sampling import KEY_RANGE, random_keys

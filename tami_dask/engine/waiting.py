@@ -14,7 +14,7 @@ from distributed import Client, Future, KilledWorker
 from distributed.client import ClosedClientError, FutureCancelledError
 from distributed.comm.core import CommClosedError
 
-from tami_dask.errors import JobError
+from tami_dask.data.errors import JobError
 
 POLL_SECONDS = 1.0
 _RETRIES = 2

@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from tami_dask.bags import Array
+from tami_dask.data.bags import Array
 from tami_dask.evaluation.figures import heat_map
 from tami_dask.evaluation.results import Result
 

@@ -8,10 +8,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 
+from tami_dask.data.errors import InputError, JobError, Notice, inform, notify
 from tami_dask.engine.engine import Engine
 from tami_dask.engine.executors import InProcess
 from tami_dask.engine.scratch import Scratch, SpillingScratch
-from tami_dask.errors import InputError, JobError, Notice, inform, notify
 from tami_dask.evaluation.datasets import Dataset, Split
 from tami_dask.evaluation.results import Evaluation, Protocol
 from tami_dask.evaluation.significance import compare

@@ -5,15 +5,15 @@ from typing import Any
 
 import numpy as np
 
-from tami_dask.bags import Array
-from tami_dask.classes import spell_all
+from tami_dask.data.bags import Array
+from tami_dask.data.classes import spell_all
+from tami_dask.data.errors import InputError, notify
 from tami_dask.engine.corpus import Corpus
 from tami_dask.engine.engine import Engine
 from tami_dask.engine.sampling import generator
-from tami_dask.errors import InputError, notify
 from tami_dask.evaluation.results import Protocol
-from tami_dask.folds import fold_numbers, groups_per_class
-from tami_dask.targets import TrainingSet
+from tami_dask.methods.training_set import TrainingSet
+from tami_dask.models.folds import fold_numbers, groups_per_class
 
 _BAGS_COMPARED = 16
 

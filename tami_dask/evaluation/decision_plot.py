@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from tami_dask.bags import Array
+from tami_dask.data.bags import Array
 from tami_dask.evaluation.figures import BLUE, GREY, INK, RED, Format, drawable, render
 from tami_dask.evaluation.labels import printable, shortened
 

@@ -5,7 +5,7 @@ import warnings
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Literal
 
-from tami_dask.bags import Array
+from tami_dask.data.bags import Array
 from tami_dask.evaluation.labels import escaped
 
 if TYPE_CHECKING:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tami_dask.bags import Array
+from tami_dask.data.bags import Array
 from tami_dask.evaluation.results import Result
 
 

@@ -7,9 +7,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pyarrow.compute as pc
 
-from tami_dask.bags import Bags
+from tami_dask.data.bags import Bags
 from tami_dask.evaluation.pages import template
-from tami_dask.explanation.verdicts import Verdicts
+from tami_dask.models.explanation import Verdicts
 
 _MOST_BAGS, _MOST_BAGS_PER_CLASS, _MOST_INSTANCES, _MOST_CHARACTERS = 60, 10, 40, 1000
 _SHADES = 4

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from tami_dask.bags import Array
+from tami_dask.data.bags import Array
 from tami_dask.evaluation.confusions import Confusion
 from tami_dask.evaluation.grid import Grid
 from tami_dask.evaluation.pages import template
@@ -14,7 +14,7 @@ from tami_dask.evaluation.report_plots import (
 )
 from tami_dask.evaluation.results import Evaluation, Result
 from tami_dask.evaluation.significance import indistinct_groups, ranks_of
-from tami_dask.metrics import METRICS
+from tami_dask.models.metrics import METRICS
 
 _MOST_CONFUSION_CELLS = 100_000  # Each takes some 20 bytes.
 

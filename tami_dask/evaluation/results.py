@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
-from tami_dask.metrics import METRICS
+from tami_dask.models.metrics import METRICS
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 from scipy import stats
 
-from tami_dask.bags import Array
+from tami_dask.data.bags import Array
 from tami_dask.evaluation.grid import Grid
 from tami_dask.evaluation.results import Comparison, Result
 

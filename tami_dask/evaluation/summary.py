@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from tami_dask.bags import Array
-from tami_dask.classes import spell_all
+from tami_dask.data.bags import Array
+from tami_dask.data.classes import spell_all
 from tami_dask.evaluation.datasets import Dataset
 from tami_dask.evaluation.results import FoldResult, Protocol, Result
 from tami_dask.evaluation.trials import Outcome, Trial
-from tami_dask.metrics import METRICS
+from tami_dask.models.metrics import METRICS
 from tami_dask.models.registry import name_of, settings_of
 
 

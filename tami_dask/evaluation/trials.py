@@ -9,16 +9,16 @@ from dataclasses import dataclass, replace
 import numpy as np
 from sklearn.base import clone
 
-from tami_dask.bags import Array
+from tami_dask.data.bags import Array
+from tami_dask.data.errors import InputError, JobError, Message, blaming, held_messages
 from tami_dask.engine.engine import Engine
 from tami_dask.engine.sampling import sample_positions
-from tami_dask.errors import InputError, JobError, Message, blaming, held_messages
 from tami_dask.evaluation.datasets import Dataset, Split
-from tami_dask.metrics import Scores, decide
+from tami_dask.methods.training_set import TrainingSet
 from tami_dask.models.base import BagModel
+from tami_dask.models.metrics import Scores, decide
 from tami_dask.models.registry import name_of
 from tami_dask.models.svm_model import SVMModel
-from tami_dask.targets import TrainingSet
 
 MOST_MARGINS = 2**23
 

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from tami_dask.bags import Array, Bags, Matrix
+from tami_dask.data.bags import Array, Bags, Matrix
 from tami_dask.kernels.compiled import kernel, plain
 from tami_dask.kernels.references import distance_tiles
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tami_dask.bags import BLOCK_BYTES, Array, Matrix
+from tami_dask.data.bags import BLOCK_BYTES, Array, Matrix
 from tami_dask.kernels.compiled import inlined_kernel, kernel, plain
 from tami_dask.kernels.dense_cells import fill_dense_cells
 from tami_dask.kernels.references import distance_tiles

@@ -6,7 +6,7 @@ import sys
 
 import numpy as np
 
-from tami_dask.bags import Array
+from tami_dask.data.bags import Array
 
 # An entry is the code point in lower case, and above it these flags.
 LOWER_CASE = 2**21 - 1

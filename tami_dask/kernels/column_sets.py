@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numba.cpython.unsafe.numbers import trailing_zeros
 
-from tami_dask.bags import Array
+from tami_dask.data.bags import Array
 from tami_dask.kernels.compiled import inlined_kernel, kernel
 
 

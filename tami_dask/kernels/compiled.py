@@ -10,7 +10,7 @@ import numba
 import numpy as np
 from numba.extending import is_jitted
 
-from tami_dask.bags import Array, Matrix
+from tami_dask.data.bags import Array, Matrix
 
 # numba drops a cached kernel when the kernel's own file changes, but not when a file that it
 # calls into does. Naming each kernel after all the sources covers both.

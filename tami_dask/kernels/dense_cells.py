@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from tami_dask.bags import Array
+from tami_dask.data.bags import Array
 from tami_dask.kernels.compiled import inlined_kernel, kernel, plain, vectorised_kernel
 from tami_dask.kernels.distances import LEAST_SAFE_SUM
 from tami_dask.kernels.gram import Gram

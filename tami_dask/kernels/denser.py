@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tami_dask.bags import Array
+from tami_dask.data.bags import Array
 from tami_dask.kernels.compiled import kernel, plain
 
 Standing = tuple[Array, Array]

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from tami_dask.bags import Array, Matrix
+from tami_dask.data.bags import Array, Matrix
 from tami_dask.kernels.compiled import blank_row, kernel, unpack, vectorised_kernel
 from tami_dask.kernels.prefetch import prefetch_rows
 from tami_dask.kernels.sparse_distances import fill_sparse

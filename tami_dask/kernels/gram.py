@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from tami_dask.bags import Array
+from tami_dask.data.bags import Array
 from tami_dask.kernels.compiled import kernel, plain
 from tami_dask.kernels.distances import LEAST_SAFE_SUM, redo_out_of_range
 from tami_dask.kernels.panels import Panels

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tami_dask.bags import Array, Matrix
+from tami_dask.data.bags import Array, Matrix
 
 
 @dataclass(frozen=True, eq=False)

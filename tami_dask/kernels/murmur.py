@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from tami_dask.bags import Array
+from tami_dask.data.bags import Array
 from tami_dask.kernels.compiled import kernel
 
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tami_dask.bags import Array
+from tami_dask.data.bags import Array
 
 
 def log_mean_exp(values: Array, offsets: Array) -> tuple[Array, Array]:

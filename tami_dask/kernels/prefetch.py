@@ -7,7 +7,7 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from tami_dask.bags import Array
+from tami_dask.data.bags import Array
 from tami_dask.kernels.compiled import kernel
 
 _CACHE_LINE_BYTES = 64

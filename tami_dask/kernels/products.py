@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tami_dask.bags import Array, Matrix
+from tami_dask.data.bags import Array, Matrix
 
 
 def times(rows: Matrix, weights: Array) -> Array:

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from tami_dask.bags import Array, Matrix
+from tami_dask.data.bags import Array, Matrix
 from tami_dask.kernels.compiled import blank_row, kernel, plain, unpack, vectorised_kernel
 from tami_dask.kernels.distances import TILE, Span, fill_tile
 from tami_dask.kernels.gaussian import gaussian

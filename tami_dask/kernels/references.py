@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from tami_dask.bags import BLOCK_BYTES, Array, Matrix, as_csr, used_columns
+from tami_dask.data.bags import BLOCK_BYTES, Array, Matrix, as_csr, used_columns
 from tami_dask.kernels.compiled import kernel, plain, unpack
 from tami_dask.kernels.distances import squared_distances
 from tami_dask.kernels.gram import Gram

@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from tami_dask.bags import Array, Matrix, as_csr
+from tami_dask.data.bags import Array, Matrix, as_csr
 from tami_dask.kernels.compiled import kernel, plain, unpack
 from tami_dask.kernels.distances import nearest_centres
 

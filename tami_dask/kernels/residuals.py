@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from tami_dask.bags import Array, Matrix, csr
+from tami_dask.data.bags import Array, Matrix, csr
 from tami_dask.kernels.column_sets import add_column, drain, empty_set
 from tami_dask.kernels.compiled import inlined_kernel, kernel, plain, unpack, vectorised_kernel
 from tami_dask.kernels.distances import fill_nearest, nearest_centres

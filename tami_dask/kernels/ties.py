@@ -4,7 +4,7 @@ import heapq
 
 import numpy as np
 
-from tami_dask.bags import Array
+from tami_dask.data.bags import Array
 from tami_dask.kernels.compiled import kernel
 
 TOLERANCE = 1e-5

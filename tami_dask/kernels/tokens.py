@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from tami_dask.bags import Array
+from tami_dask.data.bags import Array
 from tami_dask.kernels.characters import (
     CAPITAL_SIGMA,
     CASE_IGNORABLE,

@@ -7,15 +7,15 @@ from typing import Any, ClassVar, Self
 
 from sklearn.base import TransformerMixin
 
-from tami_dask.checks import seed_of
+from tami_dask.data.checks import seed_of
 from tami_dask.engine.corpus import Corpus
 from tami_dask.engine.engine import Engine, engine_for
-from tami_dask.ingestion.api import as_corpus
-from tami_dask.ingestion.matching import check_in_order, is_keyed
+from tami_dask.io.api import as_corpus
+from tami_dask.io.matching import check_in_order, is_keyed
 from tami_dask.methods.fitted import FittedEmbedding, with_idf
 from tami_dask.methods.scales import with_scales
 from tami_dask.methods.sizes import Sizes
-from tami_dask.targets import TrainingSet
+from tami_dask.methods.training_set import TrainingSet
 
 
 class BagEmbedding(TransformerMixin, FittedEmbedding, auto_wrap_output_keys=None):  # type: ignore[call-arg]

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from tami_dask.bags import Array, Bags, Matrix
-from tami_dask.checks import check_positive, check_seed
+from tami_dask.data.bags import Array, Bags, Matrix
+from tami_dask.data.checks import check_positive, check_seed
 from tami_dask.engine.corpus import Corpus
 from tami_dask.engine.engine import Engine
 from tami_dask.kernels.moments import Moments

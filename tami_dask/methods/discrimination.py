@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tami_dask.bags import Array
+from tami_dask.data.bags import Array
 
 
 def class_sums(values: Array, targets: Array, n_classes: int) -> Array:

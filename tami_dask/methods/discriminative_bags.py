@@ -5,8 +5,8 @@ from types import MappingProxyType
 
 import numpy as np
 
-from tami_dask.bags import Array, Bags, Matrix
-from tami_dask.checks import check_choice, check_count, check_positive
+from tami_dask.data.bags import Array, Bags, Matrix
+from tami_dask.data.checks import check_choice, check_count, check_positive
 from tami_dask.engine.corpus import Corpus
 from tami_dask.engine.engine import Engine
 from tami_dask.engine.sampling import generator
@@ -25,7 +25,7 @@ from tami_dask.methods.samples import (
 )
 from tami_dask.methods.simple_mi import mean_instances
 from tami_dask.methods.sizes import Sizes
-from tami_dask.targets import targets_of
+from tami_dask.methods.training_set import targets_of
 
 MOST_PSI, SAMPLE_SIZE = 90, 500
 

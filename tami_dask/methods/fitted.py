@@ -11,15 +11,15 @@ import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.exceptions import NotFittedError
 
-from tami_dask.bags import BLOCK_BYTES, Array, Bags, Matrix, is_matrix, stack
-from tami_dask.checks import LARGEST_VALUE, bad_values
+from tami_dask.data.bags import BLOCK_BYTES, Array, Bags, Matrix, is_matrix, stack
+from tami_dask.data.checks import LARGEST_VALUE, bad_values
+from tami_dask.data.errors import InputError, notify
+from tami_dask.data.schema import Schema
 from tami_dask.engine.corpus import Corpus
 from tami_dask.engine.engine import Engine
 from tami_dask.engine.shards import Shard, split
-from tami_dask.errors import InputError, notify
-from tami_dask.ingestion.api import as_corpus
+from tami_dask.io.api import as_corpus
 from tami_dask.methods.scales import scaled
-from tami_dask.schema import Schema
 from tami_dask.text.weighting import frequencies, inverse_frequencies, weighted
 
 

@@ -8,18 +8,18 @@ from typing import Any
 
 import numpy as np
 
-from tami_dask.bags import BLOCK_BYTES, Array, Bags, Matrix, as_csr, csr, cut_points, stack
-from tami_dask.checks import check_choice, check_count, check_positive, check_seed
+from tami_dask.data.bags import BLOCK_BYTES, Array, Bags, Matrix, as_csr, csr, cut_points, stack
+from tami_dask.data.checks import check_choice, check_count, check_positive, check_seed
+from tami_dask.data.errors import InputError
+from tami_dask.data.schema import Schema
 from tami_dask.engine.corpus import Corpus
 from tami_dask.engine.engine import Engine
 from tami_dask.engine.sampling import generator
-from tami_dask.errors import InputError
 from tami_dask.kernels.cells import cells_of, count_lookalikes
 from tami_dask.kernels.compiled import plain
 from tami_dask.methods.base import BagEmbedding
 from tami_dask.methods.samples import SampleSize, capped, check_optional_count, sample_instances
 from tami_dask.methods.sizes import Sizes
-from tami_dask.schema import Schema
 
 DEFAULT_PSI, SAMPLE_SIZE = 64, 10_000
 

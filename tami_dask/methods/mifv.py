@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from tami_dask.bags import Array, Bags, Matrix, as_dense
-from tami_dask.checks import check_count, check_positive, check_seed
+from tami_dask.data.bags import Array, Bags, Matrix, as_dense
+from tami_dask.data.checks import check_count, check_positive, check_seed
+from tami_dask.data.errors import InputError, inform
 from tami_dask.engine.blas import quiet_on_one_thread
 from tami_dask.engine.corpus import Corpus
 from tami_dask.engine.engine import Engine
-from tami_dask.errors import InputError, inform
 from tami_dask.kernels.compiled import plain
 from tami_dask.kernels.fisher import add_gradients
 from tami_dask.kernels.residuals import normalised

@@ -4,7 +4,7 @@ from functools import partial
 from types import MappingProxyType
 from typing import Any
 
-from tami_dask.bags import Array, Bags
+from tami_dask.data.bags import Array, Bags
 from tami_dask.engine.corpus import Corpus
 from tami_dask.engine.engine import Engine
 from tami_dask.engine.shards import split
@@ -12,7 +12,7 @@ from tami_dask.methods.concepts import ConceptEmbedding, likeness
 from tami_dask.methods.discrimination import best_first, class_sums, discrimination
 from tami_dask.methods.samples import SampleSize, capped, check_optional_count, sample_instances
 from tami_dask.methods.sizes import Sizes
-from tami_dask.targets import targets_of
+from tami_dask.methods.training_set import targets_of
 
 DEFAULT_INSTANCES, SAMPLE_SIZE = 100, 5_000
 

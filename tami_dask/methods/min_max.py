@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from tami_dask.bags import Array, Bags, Matrix, as_csr, csr, matrix_bytes, offsets_of
-from tami_dask.checks import check_seed
+from tami_dask.data.bags import Array, Bags, Matrix, as_csr, csr, matrix_bytes, offsets_of
+from tami_dask.data.checks import check_seed
 from tami_dask.engine.corpus import Corpus
 from tami_dask.engine.engine import Engine
 from tami_dask.methods.base import BagEmbedding

@@ -5,18 +5,18 @@ from typing import Any
 
 import numpy as np
 
-from tami_dask.bags import Array, Bags, Matrix, as_csr, csr, matrix_bytes, used_columns
-from tami_dask.checks import check_count, check_seed
+from tami_dask.data.bags import Array, Bags, Matrix, as_csr, csr, matrix_bytes, used_columns
+from tami_dask.data.checks import check_count, check_seed
+from tami_dask.data.errors import InputError
+from tami_dask.data.schema import Schema
 from tami_dask.engine.blas import quiet_on_one_thread
 from tami_dask.engine.corpus import Corpus
 from tami_dask.engine.engine import Engine
-from tami_dask.errors import InputError
 from tami_dask.kernels.residual_shares import residual_shares
 from tami_dask.kernels.residuals import residual_vectors
 from tami_dask.methods.base import BagEmbedding
 from tami_dask.methods.samples import SampleSize, capped, check_optional_count, sample_instances
 from tami_dask.methods.sizes import Sizes
-from tami_dask.schema import Schema
 
 SAMPLE_SIZE = 100_000
 MOST_ENTRIES_PER_SPARSE_CENTRE = 256

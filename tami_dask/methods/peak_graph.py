@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tami_dask.bags import Array
+from tami_dask.data.bags import Array
 from tami_dask.engine.sampling import sample_positions
 
 N_SAMPLED = 2000

@@ -11,13 +11,13 @@ from functools import partial
 
 import numpy as np
 
-from tami_dask.bags import Array, Bags
+from tami_dask.data.bags import Array, Bags
+from tami_dask.data.errors import inform
 from tami_dask.engine.corpus import Corpus
 from tami_dask.engine.engine import Engine
 from tami_dask.engine.sampling import sample_positions
 from tami_dask.engine.scratch import Scratch
 from tami_dask.engine.shards import Adapted, Shard
-from tami_dask.errors import inform
 from tami_dask.kernels.denser import nearest_denser
 from tami_dask.kernels.references import distances_to
 from tami_dask.kernels.ties import descending_order

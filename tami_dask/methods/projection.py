@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tami_dask.bags import Array, Matrix, used_columns
+from tami_dask.data.bags import Array, Matrix, used_columns
 
 MOST_COLUMNS = 2**14
 """Only the columns with the largest sums of squares take part, which bounds the axes' size."""

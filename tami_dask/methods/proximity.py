@@ -6,12 +6,12 @@ and bags that carry their row of that table look them up.
 
 import numpy as np
 
-from tami_dask.bags import BLOCK_BYTES, Array, Bags
+from tami_dask.data.bags import BLOCK_BYTES, Array, Bags
+from tami_dask.data.schema import Schema
 from tami_dask.engine.corpus import Corpus
 from tami_dask.engine.engine import Engine
 from tami_dask.engine.shards import Joined
 from tami_dask.kernels.bag_distances import average_hausdorff, nearest_squared
-from tami_dask.schema import Schema
 
 TABLE = "nearest"
 """The column with each bag's squared distance from every instance of the corpus."""

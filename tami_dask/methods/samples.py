@@ -4,13 +4,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tami_dask.bags import BLOCK_BYTES, Array, Bags, offsets_of
-from tami_dask.checks import check_count
+from tami_dask.data.bags import BLOCK_BYTES, Array, Bags, offsets_of
+from tami_dask.data.checks import check_count
+from tami_dask.data.errors import inform, notify
 from tami_dask.engine.corpus import Corpus
 from tami_dask.engine.engine import Engine
 from tami_dask.engine.sampling import sample_positions
 from tami_dask.engine.shards import Shard
-from tami_dask.errors import inform, notify
 from tami_dask.methods.proximity import FIRST_ROW
 
 FEWEST_BAGS = 10

@@ -5,10 +5,10 @@ from functools import partial
 
 import numpy as np
 
-from tami_dask.bags import Array, Bags, csr
+from tami_dask.data.bags import Array, Bags, csr
+from tami_dask.data.errors import InputError, notify
 from tami_dask.engine.corpus import Corpus
 from tami_dask.engine.engine import Engine
-from tami_dask.errors import InputError, notify
 from tami_dask.kernels.moments import Moments
 
 _MOST_DECIDING, _DECIDING_SHARE, _TIMES_AS_WIDE = 5, 0.95, 20

@@ -4,7 +4,7 @@ from types import MappingProxyType
 
 import numpy as np
 
-from tami_dask.bags import Array, Bags, Matrix, as_csr, csr
+from tami_dask.data.bags import Array, Bags, Matrix, as_csr, csr
 from tami_dask.engine.corpus import Corpus
 from tami_dask.engine.engine import Engine
 from tami_dask.kernels.products import times

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from tami_dask.schema import Schema
+from tami_dask.data.schema import Schema
 
 
 @dataclass(frozen=True)

@@ -6,11 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from tami_dask.bags import Array, Bags, Matrix
-from tami_dask.checks import check_choice, check_count, check_positive, check_seed
+from tami_dask.data.bags import Array, Bags, Matrix
+from tami_dask.data.checks import check_choice, check_count, check_positive, check_seed
+from tami_dask.data.errors import InputError
+from tami_dask.data.schema import Schema
 from tami_dask.engine.corpus import Corpus
 from tami_dask.engine.engine import Engine
-from tami_dask.errors import InputError
 from tami_dask.kernels.prototypes import prototype_rows
 from tami_dask.kernels.residual_shares import residual_shares
 from tami_dask.kernels.residuals import residual_vectors
@@ -20,7 +21,6 @@ from tami_dask.methods.peaks_approximate import approximate_peaks
 from tami_dask.methods.peaks_exact import exact_peaks
 from tami_dask.methods.samples import capped
 from tami_dask.methods.sizes import Sizes
-from tami_dask.schema import Schema
 
 MOST_BAGS_FOR_EXACT_SELECTION = 10_000
 MOST_QUOTED_CHARACTERS = 1_000

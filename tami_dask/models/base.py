@@ -10,24 +10,24 @@ from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
-from tami_dask.bags import Array, Bags
-from tami_dask.checks import check_choice, check_seed, seed_of
-from tami_dask.classes import spell_all
+from tami_dask.data.bags import Array, Bags
+from tami_dask.data.checks import check_choice, check_seed, seed_of
+from tami_dask.data.classes import spell_all
+from tami_dask.data.errors import InputError, notify
 from tami_dask.engine.corpus import Corpus
 from tami_dask.engine.engine import Engine, engine_for
-from tami_dask.errors import InputError, notify
-from tami_dask.explanation.api import Explanation, explain
-from tami_dask.ingestion.api import as_corpus
-from tami_dask.ingestion.matching import in_order_of
+from tami_dask.io.api import as_corpus
+from tami_dask.io.matching import in_order_of
 from tami_dask.methods.fitted import FittedEmbedding
 from tami_dask.methods.sizes import Sizes
-from tami_dask.metrics import Scores, decide, sign_of
+from tami_dask.methods.training_set import TrainingSet, are_rare, check_class_weight
 from tami_dask.models.calibration import Calibration
 from tami_dask.models.cuts import Aim, check_threshold
+from tami_dask.models.explanation import Explanation, explain
+from tami_dask.models.metrics import Scores, decide, sign_of
 from tami_dask.models.quality import doubts_about
 from tami_dask.solvers.problem import Machines, Scorer
 from tami_dask.store.places import Location
-from tami_dask.targets import TrainingSet, are_rare, check_class_weight
 
 _BAGS_TRIED = 1_000
 

@@ -6,15 +6,15 @@ from typing import Any
 import numpy as np
 from sklearn.base import clone
 
-from tami_dask.bags import Bags, Matrix
+from tami_dask.data.bags import Bags, Matrix
 from tami_dask.engine.engine import Engine
 from tami_dask.methods.fitted import FittedEmbedding
 from tami_dask.methods.sizes import Sizes
+from tami_dask.methods.training_set import TrainingSet
 from tami_dask.models.base import BagModel
 from tami_dask.models.held_out import Validation
 from tami_dask.models.trainable import Trainable
 from tami_dask.solvers.problem import Machines
-from tami_dask.targets import TrainingSet
 
 
 class MemberScores(FittedEmbedding):

@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tami_dask.bags import Array
+from tami_dask.data.bags import Array
 from tami_dask.engine.blas import one_blas_thread
-from tami_dask.metrics import Scores, decide
+from tami_dask.models.metrics import Scores, decide
 
 
 @dataclass(frozen=True, eq=False)

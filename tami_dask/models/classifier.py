@@ -4,10 +4,10 @@ from typing import Any, Self
 
 from sklearn.base import clone
 
-from tami_dask.bags import Array
+from tami_dask.data.bags import Array
+from tami_dask.data.errors import InputError
 from tami_dask.engine.corpus import Corpus
 from tami_dask.engine.engine import Engine
-from tami_dask.errors import InputError
 from tami_dask.methods.base import BagEmbedding
 from tami_dask.methods.discriminative_bags import DiscriminativeBags
 from tami_dask.methods.tami import TAMI

@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from tami_dask.bags import Array
-from tami_dask.errors import InputError, notify
-from tami_dask.metrics import Scores, confusion_of, decide, sign_of
+from tami_dask.data.bags import Array
+from tami_dask.data.errors import InputError, notify
+from tami_dask.methods.training_set import TrainingSet
 from tami_dask.models.calibration import Calibration, HeldOutScores
-from tami_dask.targets import TrainingSet
+from tami_dask.models.metrics import Scores, confusion_of, decide, sign_of
 
 _DEMAND = re.compile(r"(precision|recall): *(\d*\.?\d+)")
 _NEARLY_BEST = 0.95

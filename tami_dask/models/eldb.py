@@ -7,16 +7,16 @@ from typing import Any
 
 import numpy as np
 
-from tami_dask.bags import Array, Bags
+from tami_dask.data.bags import Array, Bags
 from tami_dask.engine.corpus import Corpus
 from tami_dask.engine.engine import Engine
 from tami_dask.methods.discriminative_bags import DiscriminativeBags, base_and_stream
-from tami_dask.metrics import decide
+from tami_dask.methods.training_set import targets_of
+from tami_dask.models.metrics import decide
 from tami_dask.models.svm_model import SVMModel
 from tami_dask.models.vote import Vote
 from tami_dask.solvers.problem import Machines
 from tami_dask.solvers.svm import SVM
-from tami_dask.targets import targets_of
 
 
 class ELDB(SVMModel):

@@ -10,15 +10,15 @@ from typing import Any
 import numpy as np
 from sklearn.base import clone
 
-from tami_dask.bags import Array
+from tami_dask.data.bags import Array
+from tami_dask.data.errors import DamagedDataError, InputError, NoRoomError, held_messages
 from tami_dask.engine.engine import Engine
 from tami_dask.engine.executors import InProcess
 from tami_dask.engine.scratch import Scratch, SpillingScratch
-from tami_dask.errors import DamagedDataError, InputError, NoRoomError, held_messages
-from tami_dask.folds import deal, groups_per_class, ranks_within_classes
+from tami_dask.methods.training_set import TrainingSet
 from tami_dask.models.calibration import HeldOutScores
+from tami_dask.models.folds import deal, groups_per_class, ranks_within_classes
 from tami_dask.solvers.svm import MOST_BAGS_FOR_EXACT_SOLVER, is_small
-from tami_dask.targets import TrainingSet
 
 N_FOLDS = 5
 _ENOUGH_BAGS, _ENOUGH_PER_CLASS, _ENOUGH_FOR_A_CUT = 2_000, 100, 25

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from tami_dask.classes import spell
+from tami_dask.data.classes import spell
 
 
 def parameters_to_json(parameters: Mapping[str, Any]) -> dict[str, Any]:

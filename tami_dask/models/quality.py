@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from tami_dask.bags import Array
-from tami_dask.errors import listed
-from tami_dask.metrics import METRICS, Scores
+from tami_dask.data.bags import Array
+from tami_dask.data.errors import listed
+from tami_dask.models.metrics import METRICS, Scores
 
 _MOST_CLASSES_LISTED = 12
 _SURELY_BETTER = 2.33

@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from dataclasses import asdict
 from typing import Any
 
-from tami_dask.classes import spell
-from tami_dask.errors import InputError
+from tami_dask.data.classes import spell
+from tami_dask.data.errors import InputError
 from tami_dask.methods.bamic import Bamic
 from tami_dask.methods.base import BagEmbedding
 from tami_dask.methods.discriminative_bags import DiscriminativeBags

@@ -8,8 +8,10 @@ import numpy as np
 from sklearn.base import clone
 from sklearn.utils.validation import check_is_fitted
 
-from tami_dask.bags import Bags, Matrix, is_matrix
-from tami_dask.errors import InputError
+from tami_dask.data.bags import Bags, Matrix, is_matrix
+from tami_dask.data.errors import InputError
+from tami_dask.data.schema import Schema
+from tami_dask.methods.training_set import positive_code
 from tami_dask.models.base import BagModel
 from tami_dask.models.blend import Blend
 from tami_dask.models.calibration import Calibration
@@ -17,11 +19,9 @@ from tami_dask.models.json_values import parameters_from_json, parameters_to_jso
 from tami_dask.models.registry import assemble, method_names, name_of, parameters_of
 from tami_dask.models.selection.base import Selection
 from tami_dask.models.svm_model import SVMModel
-from tami_dask.schema import Schema
 from tami_dask.store.model_store import read_model, write_model
 from tami_dask.store.places import Location, Place, place_of
 from tami_dask.store.publishing import Destination
-from tami_dask.targets import positive_code
 
 _BLEND = "blend"
 

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from tami_dask.errors import InputError, did_you_mean
+from tami_dask.data.errors import InputError, did_you_mean
 from tami_dask.models.base import BagModel
 from tami_dask.models.registry import (
     MODELS,

@@ -9,22 +9,22 @@ from typing import Any
 
 import numpy as np
 
-from tami_dask.bags import Array, Bags
-from tami_dask.checks import check_choice
+from tami_dask.data.bags import Array, Bags
+from tami_dask.data.checks import check_choice
+from tami_dask.data.errors import held_messages
 from tami_dask.engine.corpus import Corpus
 from tami_dask.engine.engine import Engine
-from tami_dask.errors import held_messages
 from tami_dask.methods.base import BagEmbedding
 from tami_dask.methods.fitted import with_idf
 from tami_dask.methods.scales import point_out_scales
 from tami_dask.methods.sizes import Sizes
+from tami_dask.methods.training_set import TrainingSet
 from tami_dask.models.calibration import HeldOutScores
 from tami_dask.models.held_out import Validation
 from tami_dask.models.trainable import Trainable
 from tami_dask.models.vectors import training_vectors
 from tami_dask.solvers.problem import Scorer
 from tami_dask.solvers.svm import MOST_BAGS_FOR_EXACT_SOLVER, SVM
-from tami_dask.targets import TrainingSet
 
 SVM_FIELDS = tuple(field.name for field in fields(SVM))
 

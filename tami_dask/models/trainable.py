@@ -7,19 +7,19 @@ from typing import ClassVar, Self
 
 import numpy as np
 
-from tami_dask.bags import Array
-from tami_dask.classes import spell_all
+from tami_dask.data.bags import Array
+from tami_dask.data.classes import spell_all
+from tami_dask.data.errors import InputError, notify
 from tami_dask.engine.engine import Engine
-from tami_dask.errors import InputError, notify
-from tami_dask.folds import groups_per_class
 from tami_dask.methods.fitted import FittedEmbedding
+from tami_dask.methods.training_set import TrainingSet
 from tami_dask.models.base import BagModel
 from tami_dask.models.calibration import Calibration, HeldOutScores
 from tami_dask.models.cuts import Aim
+from tami_dask.models.folds import groups_per_class
 from tami_dask.models.held_out import Validation
 from tami_dask.models.quality import beats_chance, doubts_about, figures_of
 from tami_dask.solvers.svm import MOST_BAGS_FOR_EXACT_SOLVER
-from tami_dask.targets import TrainingSet
 
 _ENOUGH_FOR_FIGURES, _ENOUGH_FOR_A_TRIAL = 400, 1_500
 

@@ -5,16 +5,16 @@ from functools import partial
 
 import numpy as np
 
-from tami_dask.bags import Bags
-from tami_dask.classes import spell_all
+from tami_dask.data.bags import Bags
+from tami_dask.data.classes import spell_all
+from tami_dask.data.errors import InputError, listed, notify
 from tami_dask.engine.corpus import Corpus
 from tami_dask.engine.engine import Engine
 from tami_dask.engine.scratch import Scratch
 from tami_dask.engine.shards import Shard
-from tami_dask.errors import InputError, listed, notify
 from tami_dask.kernels.fingerprints import fingerprints
 from tami_dask.methods.base import BagEmbedding
-from tami_dask.targets import TrainingSet
+from tami_dask.methods.training_set import TrainingSet
 
 _BAGS_TRIED = 32
 _A_HANDFUL = 10

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from tami_dask.bags import Array, Matrix
-from tami_dask.metrics import decide
+from tami_dask.data.bags import Array, Matrix
+from tami_dask.models.metrics import decide
 from tami_dask.solvers.problem import Machines
 
 

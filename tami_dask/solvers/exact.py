@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from tami_dask.bags import Array, Bags, Matrix, as_dense
+from tami_dask.data.bags import Array, Bags, Matrix, as_dense
+from tami_dask.data.errors import notify
 from tami_dask.engine.corpus import Corpus
 from tami_dask.engine.engine import Engine
 from tami_dask.engine.shards import Joined
-from tami_dask.errors import notify
 from tami_dask.kernels.references import distance_tiles
 from tami_dask.solvers.problem import Machines, Problem
 

@@ -11,14 +11,14 @@ from functools import partial
 import numpy as np
 from scipy import sparse
 
-from tami_dask.bags import Array, Bags, Matrix, as_csr
+from tami_dask.data.bags import Array, Bags, Matrix, as_csr
+from tami_dask.data.errors import notify
 from tami_dask.engine.blas import one_blas_thread
 from tami_dask.engine.corpus import Corpus
 from tami_dask.engine.engine import Engine
 from tami_dask.engine.sampling import generator
 from tami_dask.engine.shards import Shard
 from tami_dask.engine.sorting import mix
-from tami_dask.errors import notify
 from tami_dask.kernels.products import times
 from tami_dask.solvers.lanes import Epoch, Weights, count_lanes
 from tami_dask.solvers.problem import Machines, Problem

@@ -10,7 +10,7 @@ from functools import reduce
 import numpy as np
 from sklearn import config_context
 
-from tami_dask.bags import Array, Bags
+from tami_dask.data.bags import Array, Bags
 from tami_dask.engine.engine import Engine
 from tami_dask.engine.shards import Joined, Shard
 from tami_dask.solvers.problem import Problem

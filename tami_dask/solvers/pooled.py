@@ -10,7 +10,7 @@ from functools import partial
 
 import numpy as np
 
-from tami_dask.bags import Array, Bags, Matrix
+from tami_dask.data.bags import Array, Bags, Matrix
 from tami_dask.engine.blas import one_blas_thread
 from tami_dask.engine.engine import Engine
 from tami_dask.engine.shards import Shard

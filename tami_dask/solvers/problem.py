@@ -6,7 +6,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from tami_dask.bags import Array, Matrix, matrix_bytes
+from tami_dask.data.bags import Array, Matrix, matrix_bytes
 from tami_dask.kernels.products import times
 from tami_dask.solvers.scaling import Scaling
 

@@ -5,7 +5,7 @@ from functools import partial
 
 import numpy as np
 
-from tami_dask.bags import Array, Bags, Matrix
+from tami_dask.data.bags import Array, Bags, Matrix
 from tami_dask.engine.corpus import Corpus
 from tami_dask.engine.engine import Engine
 from tami_dask.engine.sampling import sample_positions

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from tami_dask.bags import Array, Bags, Matrix, csr
+from tami_dask.data.bags import Array, Bags, Matrix, csr
 from tami_dask.engine.corpus import Corpus
 from tami_dask.engine.engine import Engine
 from tami_dask.kernels.moments import Moments

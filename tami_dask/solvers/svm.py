@@ -4,11 +4,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
-from tami_dask.bags import BLOCK_BYTES, Array
-from tami_dask.checks import check_choice, check_count, check_positive
+from tami_dask.data.bags import BLOCK_BYTES, Array
+from tami_dask.data.checks import check_choice, check_count, check_positive
+from tami_dask.data.errors import InputError
 from tami_dask.engine.corpus import Corpus
 from tami_dask.engine.engine import Engine
-from tami_dask.errors import InputError
 from tami_dask.solvers.exact import solve_exactly
 from tami_dask.solvers.incremental import solve_incrementally
 from tami_dask.solvers.problem import Machines, Problem

@@ -3,8 +3,8 @@
 from collections import Counter
 from collections.abc import Sequence
 
-from tami_dask.errors import JobError
-from tami_dask.schema import Schema
+from tami_dask.data.errors import JobError
+from tami_dask.data.schema import Schema
 from tami_dask.store.bag_store import Written, folders_of, label_counts_of, listing_of
 from tami_dask.store.digests import json_digest
 from tami_dask.store.manifests import Manifest, read_manifest

@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from tami_dask.bags import Array
-from tami_dask.errors import DamagedDataError, StorageError
+from tami_dask.data.bags import Array
+from tami_dask.data.errors import DamagedDataError, StorageError
 from tami_dask.store.chunks import TEXT, chunk_key, is_one_chunk, read_chunk, write_chunk
 from tami_dask.store.digests import ArrayDigest, is_text
 from tami_dask.store.groups import METADATA_FILE, read_metadata

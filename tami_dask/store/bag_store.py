@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from tami_dask.schema import Schema
+from tami_dask.data.schema import Schema
 from tami_dask.store.digests import json_digest
 from tami_dask.store.groups import write_group
 from tami_dask.store.manifests import SHARDS_FOLDER, Manifest, read_manifest, write_manifest

@@ -4,7 +4,7 @@ import secrets
 from dataclasses import dataclass
 from pathlib import Path
 
-from tami_dask.errors import DamagedDataError
+from tami_dask.data.errors import DamagedDataError
 from tami_dask.store.digests import bytes_digest
 from tami_dask.store.places import Place, write_whole
 

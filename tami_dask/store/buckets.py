@@ -11,7 +11,7 @@ from datetime import timedelta
 from functools import lru_cache
 from typing import Any
 
-from tami_dask.errors import StorageError
+from tami_dask.data.errors import StorageError
 
 SCHEMES = ("s3", "gs", "az")
 

@@ -13,7 +13,7 @@ import google_crc32c
 import numpy as np
 from numcodecs import VLenUTF8
 
-from tami_dask.bags import Array
+from tami_dask.data.bags import Array
 from tami_dask.store.groups import METADATA_FILE
 from tami_dask.store.places import Place, writing_to
 

@@ -14,7 +14,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 
-from tami_dask.errors import JobError, StorageError, inform
+from tami_dask.data.errors import JobError, StorageError, inform
 from tami_dask.store.places import (
     Place,
     entries_of,

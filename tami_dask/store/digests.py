@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import xxhash
 
-from tami_dask.bags import Array
+from tami_dask.data.bags import Array
 from tami_dask.store.places import Place
 
 

@@ -2,7 +2,7 @@
 
 from typing import Any, Literal
 
-from tami_dask.errors import DamagedDataError, InputError
+from tami_dask.data.errors import DamagedDataError, InputError
 from tami_dask.store.digests import json_digest
 from tami_dask.store.groups import METADATA_FILE, read_entry, write_group
 from tami_dask.store.places import Place

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from tami_dask.bags import Matrix
+from tami_dask.data.bags import Matrix
 from tami_dask.store.digests import json_digest
 from tami_dask.store.manifests import Manifest, digest_of, read_manifest, write_manifest
 from tami_dask.store.places import Place

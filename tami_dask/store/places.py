@@ -13,7 +13,7 @@ from itertools import chain
 from pathlib import Path
 from typing import TypeVar
 
-from tami_dask.errors import DamagedDataError, InputError
+from tami_dask.data.errors import DamagedDataError, InputError
 from tami_dask.store.urls import Url
 
 Place = Path | Url

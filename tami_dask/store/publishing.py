@@ -7,7 +7,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from types import MappingProxyType
 
-from tami_dask.errors import DamagedDataError, InputError, JobError, OccupiedError, StorageError
+from tami_dask.data.errors import (
+    DamagedDataError,
+    InputError,
+    JobError,
+    OccupiedError,
+    StorageError,
+)
 from tami_dask.store.buckets import LATEST_SECONDS
 from tami_dask.store.claims import Claim, claimed
 from tami_dask.store.groups import METADATA_FILE

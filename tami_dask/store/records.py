@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from tami_dask.bags import Array, Matrix, csr
-from tami_dask.errors import DamagedDataError
+from tami_dask.data.bags import Array, Matrix, csr
+from tami_dask.data.errors import DamagedDataError
 from tami_dask.store.arrays import check_array, read_array, write_array
 from tami_dask.store.digests import json_digest
 from tami_dask.store.groups import METADATA_FILE, read_entry, write_group

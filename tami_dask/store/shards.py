@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 
-from tami_dask.bags import Array, Bags, no_groups, text_buffers, texts_of
+from tami_dask.data.bags import Array, Bags, no_groups, text_buffers, texts_of
 from tami_dask.store.places import Place
 from tami_dask.store.records import Record
 

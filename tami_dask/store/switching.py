@@ -15,7 +15,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from tami_dask.errors import InputError, JobError, StorageError
+from tami_dask.data.errors import InputError, JobError, StorageError
 from tami_dask.store.bag_store import SHARDS_ENTRY
 from tami_dask.store.claims import Claim
 from tami_dask.store.groups import (

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
 from typing import Any, BinaryIO
 
-from tami_dask.errors import InputError
+from tami_dask.data.errors import InputError
 from tami_dask.store.buckets import SCHEMES, reaching
 
 _BUFFER_BYTES = 2**20

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from tami_dask.bags import Array, Bags
+from tami_dask.data.bags import Array, Bags
 from tami_dask.store.arrays import GrowingArray
 from tami_dask.store.manifests import write_manifest
 from tami_dask.store.places import Place

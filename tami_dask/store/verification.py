@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
-from tami_dask.errors import DamagedDataError
+from tami_dask.data.errors import DamagedDataError
 from tami_dask.store import model_store
 from tami_dask.store.arrays import Description, check_array
 from tami_dask.store.bag_store import SHARDS_ENTRY, BagStore

@@ -9,9 +9,9 @@ from contextlib import contextmanager
 import numpy as np
 import pyarrow as pa
 
-from tami_dask.bags import Array
-from tami_dask.errors import InputError, inform, notify
-from tami_dask.schema import TextSettings
+from tami_dask.data.bags import Array
+from tami_dask.data.errors import InputError, inform, notify
+from tami_dask.data.schema import TextSettings
 from tami_dask.text.model_files import ModelFiles, find_model
 from tami_dask.text.model_settings import read_settings
 from tami_dask.text.model_tokens import Tokeniser

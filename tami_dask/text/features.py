@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from tami_dask.bags import Array, Bags, Matrix, text_buffers
-from tami_dask.errors import notify
-from tami_dask.schema import TextSettings
+from tami_dask.data.bags import Array, Bags, Matrix, text_buffers
+from tami_dask.data.errors import notify
+from tami_dask.data.schema import TextSettings
 
 _SCRIPT_SAMPLE_BYTES = 2**16
 

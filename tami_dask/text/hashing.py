@@ -3,7 +3,7 @@
 import pyarrow as pa
 from scipy import sparse
 
-from tami_dask.bags import csr, text_buffers
+from tami_dask.data.bags import csr, text_buffers
 from tami_dask.kernels.tokens import count_ngrams
 
 

@@ -8,8 +8,8 @@ from typing import Any
 
 import xxhash
 
-from tami_dask.errors import InputError, listed
-from tami_dask.schema import TextSettings
+from tami_dask.data.errors import InputError, listed
+from tami_dask.data.schema import TextSettings
 from tami_dask.text.transformer.bert import ARCHITECTURES, is_bert
 
 # Only these and one file of weights are ever fetched or read: no code, and no pickles.

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any, NoReturn
 
-from tami_dask.errors import InputError, listed
+from tami_dask.data.errors import InputError, listed
 from tami_dask.text.model_files import ModelFiles
 from tami_dask.text.pooling import POOLINGS
 from tami_dask.text.transformer.bert import padding_position

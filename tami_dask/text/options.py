@@ -4,9 +4,9 @@ import re
 from dataclasses import dataclass, replace
 from typing import Any
 
-from tami_dask.checks import check_choice, check_count
-from tami_dask.errors import InputError
-from tami_dask.schema import TextSettings
+from tami_dask.data.checks import check_choice, check_count
+from tami_dask.data.errors import InputError
+from tami_dask.data.schema import TextSettings
 from tami_dask.text.splitting import UNITS
 
 DEFAULT_WIDTH = 2**18

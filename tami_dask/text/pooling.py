@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from tami_dask.bags import Array
+from tami_dask.data.bags import Array
 
 POOLINGS: dict[str, Callable[[Array], Array]] = {
     "cls": lambda tokens: tokens[:, 0],

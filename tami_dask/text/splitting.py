@@ -14,7 +14,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tami_dask.bags import Array, offsets_of, text_buffers, texts_of
+from tami_dask.data.bags import Array, offsets_of, text_buffers, texts_of
 
 UNITS = ("lines", "sentences", "paragraphs")
 

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from tami_dask.bags import Array, Bags, csr
-from tami_dask.errors import InputError
+from tami_dask.data.bags import Array, Bags, csr
+from tami_dask.data.errors import InputError
 
 Frequencies = tuple[int, Array, Array]
 """A number of instances, the columns that they use, and how many of them use each."""

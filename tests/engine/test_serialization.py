@@ -13,13 +13,13 @@ import pyarrow as pa
 import pytest
 from scipy import sparse
 
-from tami_dask.bags import Bags
+from tami_dask.data.bags import Bags
+from tami_dask.data.errors import InputError, NoRoomError, Notice, SkippedRow
+from tami_dask.data.schema import Schema, TextSettings
 from tami_dask.engine.checkpoints import Checkpoint
 from tami_dask.engine.serialization import dumps, loads
 from tami_dask.engine.shards import MemoryShard
-from tami_dask.errors import InputError, NoRoomError, Notice, SkippedRow
-from tami_dask.readers.batches import ReadOptions
-from tami_dask.schema import Schema, TextSettings
+from tami_dask.io.formats.batches import ReadOptions
 from tami_dask.store.records import Record
 from tami_dask.store.shards import StoredShard
 from tami_dask.store.urls import Url
@@ -113,12 +113,12 @@ def test_a_dataclass_that_can_be_called_is_neither_stored_nor_loaded(monkeypatch
     class Task:
         def __call__(self): ...
 
-    Task.__module__, Task.__qualname__ = "tami_dask.errors", "Task"
-    monkeypatch.setattr("tami_dask.errors.Task", Task, raising=False)
+    Task.__module__, Task.__qualname__ = "tami_dask.data.errors", "Task"
+    monkeypatch.setattr("tami_dask.data.errors.Task", Task, raising=False)
     with pytest.raises(TypeError, match="cannot be stored"):
         dumps(Task())
     with pytest.raises(ValueError, match="cannot be stored"):
-        loads(b'[["instance","tami_dask.errors:Task"],[]]\n')
+        loads(b'[["instance","tami_dask.data.errors:Task"],[]]\n')
 
 
 def test_an_attribute_that_is_no_field_is_not_dropped():
@@ -136,8 +136,8 @@ def test_an_attribute_that_is_no_field_is_not_dropped():
         (["instance", "tami_dask.engine.shards:MemoryShard", None], []),
         (["instance", "tami_dask.store.records:Record", "/etc", "digest"], []),
         (["instance", "tami_dask.store.urls:Url", "s3://bucket", "key", None], []),
-        (["instance", "tami_dask.errors:SkippedRow", "one field of two"], []),
-        (["instance", "tami_dask.workflows.driver:Progress"], []),
+        (["instance", "tami_dask.data.errors:SkippedRow", "one field of two"], []),
+        (["instance", "tami_dask.commands.driver:Progress"], []),
         (["record", "digest", "..", "store"], []),
         (["record", "digest", "/etc"], []),
         (["record", "digest"], []),

@@ -2,12 +2,12 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tami_dask.bags import Bags, offsets_of
+from tami_dask.data.bags import Bags, offsets_of
+from tami_dask.data.schema import Schema
 from tami_dask.engine.corpus import Corpus
 from tami_dask.engine.engine import Engine
 from tami_dask.engine.shards import MemoryShard, split
 from tami_dask.engine.sorting import mix, sort_by_key
-from tami_dask.schema import Schema
 
 
 def corpus_of(bags, bags_per_shard):

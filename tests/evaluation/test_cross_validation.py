@@ -7,7 +7,8 @@ import pytest
 from sklearn.model_selection import RepeatedStratifiedKFold, cross_validate
 
 from tami_dask import TAMI, BagClassifier, ingest
-from tami_dask.bags import Bags
+from tami_dask.commands import runs
+from tami_dask.data.bags import Bags
 from tami_dask.engine import scratch
 from tami_dask.engine.executors import InProcess
 from tami_dask.engine.shards import MemoryShard
@@ -15,7 +16,6 @@ from tami_dask.evaluation import cross_validation, trials
 from tami_dask.methods import proximity, tami
 from tami_dask.models.registry import METHODS
 from tami_dask.models.settings import build_models
-from tami_dask.workflows import runs
 from tests.helpers import labelled_bags, poor_model, text_bags
 
 EVERY_METHOD = [f"--method={name}" for name in METHODS]
@@ -70,7 +70,7 @@ def test_a_large_store_gives_the_same_scores_without_being_loaded(cli, tmp_path,
     small = results(cli, *arguments)
     monkeypatch.setattr(cross_validation, "is_small", lambda *_: False)
     monkeypatch.setattr(proximity, "BLOCK_BYTES", 1000)
-    monkeypatch.delattr("tami_dask.targets.TrainingSet.in_memory")
+    monkeypatch.delattr("tami_dask.methods.training_set.TrainingSet.in_memory")
     for ours, theirs in zip(results(cli, *arguments), small, strict=True):
         assert figures(ours, "roc_auc") == figures(theirs, "roc_auc")
 

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from tami_dask import MILDM, MILES, BagClassifier, InputError, read_bags
 from tami_dask.engine.engine import Engine
 from tami_dask.kernels import references
-from tami_dask.targets import TrainingSet
+from tami_dask.methods.training_set import TrainingSet
 from tests.helpers import dense
 from tests.methods.cases import awkward_cases, fewer_examples, noisy_case, on_real_data, real_case
 from tests.oracles import baselines as oracle

@@ -6,10 +6,10 @@ import pytest
 from tami_dask import ISK, MILDM, MILES, Bamic, JobError, MiFV, MiVLAD, Notice, ingest, read_bags
 from tami_dask.engine.engine import Engine
 from tami_dask.engine.executors import InProcess
-from tami_dask.ingestion.api import as_corpus
+from tami_dask.io.api import as_corpus
 from tami_dask.methods import miles, samples
+from tami_dask.methods.training_set import TrainingSet
 from tami_dask.models.registry import METHODS, assemble
-from tami_dask.targets import TrainingSet
 from tests.helpers import dense, labelled_bags
 from tests.methods.cases import noisy_case
 

@@ -9,7 +9,7 @@ from scipy.spatial.distance import cdist
 from sklearn.exceptions import NotFittedError
 
 from tami_dask import TAMI, InputError, Notice, ingest
-from tami_dask.bags import Bags
+from tami_dask.data.bags import Bags
 from tami_dask.methods import peak_measures, peaks_approximate, tami
 from tests.helpers import as_sparse, dense, labelled_bags
 

@@ -15,7 +15,7 @@ from tami_dask import (
     load_model,
     read_bags,
 )
-from tami_dask.cli.settings import parse_settings
+from tami_dask.commands.settings import parse_settings
 from tami_dask.engine.dask_executor import DaskExecutor
 from tami_dask.engine.engine import Engine
 from tami_dask.engine.executors import InProcess

@@ -19,10 +19,10 @@ from tami_dask.engine.dask_executor import DaskExecutor
 from tami_dask.engine.engine import Engine
 from tami_dask.engine.executors import InProcess
 from tami_dask.engine.scratch import Scratch
-from tami_dask.ingestion.api import as_corpus
+from tami_dask.io.api import as_corpus
 from tami_dask.methods.sizes import Sizes
+from tami_dask.methods.training_set import TrainingSet
 from tami_dask.models.registry import METHODS, assemble, method_names, parameters_of
-from tami_dask.targets import TrainingSet
 from tests.helpers import as_sparse, contents, dense, labelled_bags, poor_model, text_bags
 
 

@@ -18,7 +18,7 @@ from tami_dask import (
     ingest,
     load_model,
 )
-from tami_dask.errors import held_messages
+from tami_dask.data.errors import held_messages
 from tami_dask.models.calibration import HeldOutScores
 from tami_dask.models.cuts import Aim
 from tami_dask.models.registry import assemble, method_names

@@ -5,9 +5,9 @@ from sklearn.model_selection import cross_val_score
 
 from tami_dask import ELDB, BagClassifier, InputError, Notice, SimpleMI, Witness, ingest, load_model
 from tami_dask.engine.engine import Engine
-from tami_dask.ingestion.api import as_corpus
+from tami_dask.io.api import as_corpus
+from tami_dask.methods.training_set import TrainingSet
 from tami_dask.models.held_out import Validation
-from tami_dask.targets import TrainingSet
 from tests.helpers import labelled_bags, poor_model
 
 BAGS, Y = labelled_bags()

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from tami_dask import BagClassifier, InputError, Notice, SimpleMI, Witness, ingest
-from tami_dask.metrics import Scores
+from tami_dask.models.metrics import Scores
 from tami_dask.models.quality import beats_chance
 from tests.helpers import labelled_bags, poor_model, skewed_bags
 

@@ -5,11 +5,11 @@ import pytest
 from sklearn.base import clone
 
 from tami_dask import Auto, BagClassifier, InputError, Notice, Search, SimpleMI, ingest, load_model
-from tami_dask.cli.settings import parse_settings
+from tami_dask.commands.settings import parse_settings
+from tami_dask.data.errors import JobError, NoRoomError
 from tami_dask.engine.engine import Engine
 from tami_dask.engine.executors import InProcess
-from tami_dask.errors import JobError, NoRoomError
-from tami_dask.ingestion.api import as_corpus
+from tami_dask.io.api import as_corpus
 from tami_dask.models.registry import settings_of
 from tami_dask.models.selection import rounds
 from tami_dask.models.settings import build_models

@@ -1,7 +1,7 @@
 import pytest
 
 from tami_dask import ELDB, MILES, BagClassifier, InputError
-from tami_dask.cli.commands import METHOD_NAMES
+from tami_dask.commands.commands import METHOD_NAMES
 from tami_dask.models.registry import method_names, settings_of
 from tami_dask.models.settings import build_models
 

@@ -8,13 +8,13 @@ from scipy.optimize import minimize
 from scipy.special import logsumexp
 
 from tami_dask import BagClassifier, InputError, Notice, SimpleMI, Witness, load_model
-from tami_dask.bags import as_csr
+from tami_dask.data.bags import as_csr
 from tami_dask.engine.engine import Engine
-from tami_dask.ingestion.api import as_corpus
+from tami_dask.io.api import as_corpus
 from tami_dask.kernels.fingerprints import fingerprints
+from tami_dask.methods.training_set import TrainingSet
 from tami_dask.models.witness.instance_folds import InstanceFolds
 from tami_dask.solvers import pooled
-from tami_dask.targets import TrainingSet
 from tests.helpers import as_sparse, labelled_bags, poor_model
 from tests.models.witnesses import witness_bags
 

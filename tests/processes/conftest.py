@@ -5,7 +5,7 @@ from cluster_processes import Rig
 from small_job import SmallJob, write_posts
 from typer.testing import CliRunner
 
-from tami_dask.cli import app
+from tami_dask.commands import app
 
 collect_ignore_glob = [] if os.name == "posix" else ["*.py"]
 

@@ -4,8 +4,8 @@ import pytest
 from cluster_processes import HERE, Cluster
 from distributed import Client
 
+from tami_dask.data.errors import JobError
 from tami_dask.engine.waiting import Watch
-from tami_dask.errors import JobError
 
 pytestmark = pytest.mark.slow
 

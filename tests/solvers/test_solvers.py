@@ -6,19 +6,19 @@ from sklearn.model_selection import StratifiedKFold
 from sklearn.svm import SVC, LinearSVC
 
 from tami_dask import TAMI, BagClassifier, Notice, ingest
-from tami_dask.bags import Bags
+from tami_dask.commands.demo import digit_bags
+from tami_dask.data.bags import Bags
+from tami_dask.data.schema import Schema
 from tami_dask.engine.corpus import Corpus
 from tami_dask.engine.dask_executor import DaskExecutor
 from tami_dask.engine.engine import Engine
 from tami_dask.engine.executors import InProcess
 from tami_dask.engine.scratch import Scratch
 from tami_dask.engine.shards import MemoryShard
-from tami_dask.schema import Schema
 from tami_dask.solvers import lanes
 from tami_dask.solvers.incremental import solve_incrementally
 from tami_dask.solvers.problem import Problem
 from tami_dask.solvers.rbf import Nystroem
-from tami_dask.workflows.demo import digit_bags
 from tests.helpers import as_sparse, labelled_bags, poor_model
 
 

@@ -96,7 +96,7 @@ def many_formats(folder):
     return [*whole, "arrays/*/[0-4].npy", "**/*.gz", "arrays/?"]
 
 
-@pytest.mark.filterwarnings("ignore::tami_dask.errors.Notice")
+@pytest.mark.filterwarnings("ignore::tami_dask.data.errors.Notice")
 def test_files_folders_and_globs_are_read_as_on_disk(s3, tmp_path):
     sources = many_formats(tmp_path)
     copy_folders([(tmp_path, s3)])

@@ -14,8 +14,9 @@ import zarr
 from scipy.sparse import csr_array
 
 from tami_dask import InputError, JobError, ingest, open_store
-from tami_dask.bags import Bags
-from tami_dask.errors import StorageError
+from tami_dask.commands.files import FileOutput
+from tami_dask.data.bags import Bags
+from tami_dask.data.errors import StorageError
 from tami_dask.store import claims, places, switching
 from tami_dask.store.manifests import read_manifest
 from tami_dask.store.model_store import model_digest, read_model, write_model
@@ -25,7 +26,6 @@ from tami_dask.store.urls import Url
 from tami_dask.store.vector_store import write_vectors
 from tami_dask.store.verification import parts_of
 from tami_dask.store.zarr_stores import zarr_store
-from tami_dask.workflows.files import FileOutput
 from tests.helpers import contents
 
 OPERATIONS = {

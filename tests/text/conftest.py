@@ -2,7 +2,7 @@ import os
 
 import pytest
 
-from tami_dask.errors import InputError
+from tami_dask.data.errors import InputError
 from tami_dask.text import encoder
 
 

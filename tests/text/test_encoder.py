@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from tami_dask.errors import InputError, Notice, held_messages
+from tami_dask.data.errors import InputError, Notice, held_messages
 from tami_dask.text import encoder
 from tami_dask.text.encoder import describe_encoder, encode
 from tests.text.tiny_models import WIDTH, modules, random_weights, write_model, write_safetensors

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from tami_dask.checks import check_choice, check_count
+from tami_dask.data.checks import check_choice, check_count
 from tami_dask.methods.bamic import Bamic
 from tami_dask.methods.isk import ISK
 from tami_dask.methods.mifv import MiFV

@@ -7,11 +7,12 @@ from typing import Self
 import numpy as np
 from sklearn.base import clone
 
-from tami_dask.checks import check_count, check_positive
+from tami_dask.data.checks import check_count, check_positive
+from tami_dask.data.errors import NoRoomError, notify
 from tami_dask.engine.engine import Engine
-from tami_dask.errors import NoRoomError, notify
 from tami_dask.methods.simple_mi import SimpleMI
 from tami_dask.methods.sizes import Sizes
+from tami_dask.methods.training_set import TrainingSet
 from tami_dask.models.base import BagModel
 from tami_dask.models.blend import Blend, largest_vector
 from tami_dask.models.calibration import HeldOutScores
@@ -21,7 +22,6 @@ from tami_dask.models.selection.results import Result, rows_of
 from tami_dask.models.selection.rounds import Contest
 from tami_dask.models.trainable import Trainable
 from tami_dask.store.digests import json_digest
-from tami_dask.targets import TrainingSet
 
 
 class Selection(BagModel):

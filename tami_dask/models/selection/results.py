@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from tami_dask.bags import Array
-from tami_dask.errors import InputError, JobError, held_messages
-from tami_dask.metrics import METRICS, decide
+from tami_dask.data.bags import Array
+from tami_dask.data.errors import InputError, JobError, held_messages
 from tami_dask.models.calibration import Calibration, HeldOutScores
 from tami_dask.models.cuts import Aim
 from tami_dask.models.held_out import Attempt, Validation
+from tami_dask.models.metrics import METRICS, decide
 
 BASELINE = "simple-mi"
 _AT_THE_CUT = ["f1", "precision", "recall", "average_precision"]

@@ -7,15 +7,15 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from tami_dask.data.errors import notify
 from tami_dask.engine.engine import Engine
 from tami_dask.engine.shards import coalesce
-from tami_dask.errors import notify
-from tami_dask.folds import ranks_within_classes
+from tami_dask.methods.training_set import TrainingSet
 from tami_dask.models.base import BagModel
 from tami_dask.models.cuts import Aim
+from tami_dask.models.folds import ranks_within_classes
 from tami_dask.models.held_out import Validation
 from tami_dask.models.selection.results import BASELINE, Result
-from tami_dask.targets import TrainingSet
 
 GROWTH, FEWEST_BAGS, MOST_BAGS = 4, 400, 64_000
 _FEWEST_PER_CLASS = 50

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from sklearn.base import clone
 
-from tami_dask.classes import spell
-from tami_dask.errors import InputError, notify
+from tami_dask.data.classes import spell
+from tami_dask.data.errors import InputError, notify
 from tami_dask.models.base import BagModel
 from tami_dask.models.selection.base import Selection
 from tami_dask.models.trainable import Trainable

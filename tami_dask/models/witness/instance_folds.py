@@ -9,13 +9,13 @@ from functools import partial
 
 import numpy as np
 
-from tami_dask.bags import Array, Bags, offsets_of
+from tami_dask.data.bags import Array, Bags, offsets_of
 from tami_dask.engine.engine import Engine
 from tami_dask.engine.shards import Shard
-from tami_dask.folds import deal, ranks_within_classes
 from tami_dask.kernels.fingerprints import fingerprints
 from tami_dask.methods.samples import instance_counts
-from tami_dask.targets import TrainingSet
+from tami_dask.methods.training_set import TrainingSet
+from tami_dask.models.folds import deal, ranks_within_classes
 
 N_FOLDS, NO_FOLD = 3, -1
 _MOST_BAGS, _MOST_INSTANCES, _FEWEST_BAGS_PER_CLASS = 4_000, 2**21, 30

@@ -4,19 +4,19 @@ from typing import Any
 
 import numpy as np
 
-from tami_dask.checks import check_choice, check_count, check_positive
+from tami_dask.data.checks import check_choice, check_count, check_positive
+from tami_dask.data.errors import inform
 from tami_dask.engine.engine import Engine
-from tami_dask.errors import inform
 from tami_dask.methods.fitted import with_idf
 from tami_dask.methods.scales import point_out_scales
 from tami_dask.methods.sizes import Sizes
+from tami_dask.methods.training_set import TrainingSet
 from tami_dask.models.calibration import HeldOutScores
 from tami_dask.models.held_out import Validation
 from tami_dask.models.trainable import Trainable
 from tami_dask.models.witness.scorer import StrongestInstances
 from tami_dask.models.witness.training import Trainer
 from tami_dask.solvers.problem import Machines
-from tami_dask.targets import TrainingSet
 
 
 class Witness(Trainable):

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from tami_dask.bags import BLOCK_BYTES, Array, Bags, Matrix
+from tami_dask.data.bags import BLOCK_BYTES, Array, Bags, Matrix
 from tami_dask.kernels.pooling import log_mean_exp
 from tami_dask.methods.fitted import FittedEmbedding
 from tami_dask.solvers.problem import Machines

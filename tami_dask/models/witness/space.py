@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from tami_dask.bags import Array, Bags, Matrix, as_csr
+from tami_dask.data.bags import Array, Bags, Matrix, as_csr
 from tami_dask.engine.corpus import Corpus
 from tami_dask.engine.engine import Engine
 from tami_dask.engine.shards import Shard, split

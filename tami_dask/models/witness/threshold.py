@@ -8,7 +8,7 @@ from functools import partial
 
 import numpy as np
 
-from tami_dask.bags import Array, Bags
+from tami_dask.data.bags import Array, Bags
 from tami_dask.engine.engine import Engine
 from tami_dask.engine.executors import Result
 from tami_dask.engine.scratch import Scratch

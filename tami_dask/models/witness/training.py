@@ -6,21 +6,21 @@ from typing import Any
 
 import numpy as np
 
-from tami_dask.bags import Array, Bags
+from tami_dask.data.bags import Array, Bags
+from tami_dask.data.errors import notify
 from tami_dask.engine.blas import one_blas_thread
 from tami_dask.engine.corpus import Corpus
 from tami_dask.engine.engine import Engine
-from tami_dask.errors import notify
-from tami_dask.folds import groups_per_class
 from tami_dask.kernels.pooling import log_mean_exp
+from tami_dask.methods.training_set import TrainingSet
 from tami_dask.models.calibration import HeldOutScores
+from tami_dask.models.folds import groups_per_class
 from tami_dask.models.witness.instance_folds import N_FOLDS, InstanceFolds
 from tami_dask.models.witness.space import Space
 from tami_dask.models.witness.threshold import held_out_scores, slope_and_offset
 from tami_dask.solvers.pooled import Line, PooledProblem
 from tami_dask.solvers.problem import Machines
 from tami_dask.solvers.scaling import moments_of
-from tami_dask.targets import TrainingSet
 
 _FEWEST_BAGS_FOR_THRESHOLD = N_FOLDS
 _CLEARLY_LOWER = 0.98

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tami_dask.bags import Array
+from tami_dask.data.bags import Array
 from tami_dask.text.transformer.graph import Graph
 from tami_dask.text.transformer.safetensors import read_weights
 from tami_dask.text.transformer.session import start_session

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import numpy as np
 
-from tami_dask.bags import Array
+from tami_dask.data.bags import Array
 from tami_dask.text.transformer.session import start_session
 
 _INTEGERS = {"tensor(int64)": np.int64, "tensor(int32)": np.int32}

@@ -4,7 +4,7 @@ import struct
 
 import numpy as np
 
-from tami_dask.bags import Array
+from tami_dask.data.bags import Array
 
 _IR_VERSION, _OPERATOR_SET = 9, 20
 _ELEMENT_TYPES = {"float32": 1, "int64": 7}

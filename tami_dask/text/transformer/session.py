@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from types import ModuleType
 from typing import Any
 
-from tami_dask.bags import Array
+from tami_dask.data.bags import Array
 
 
 def import_runtime() -> ModuleType:

@@ -1,0 +1,143 @@
+"""``submit --dry-run``: what each step of a job would take, from sizes alone."""
+
+import operator
+from dataclasses import dataclass, replace
+from functools import reduce
+
+from tami_dask.commands.data import Data, Input
+from tami_dask.commands.evaluate import Evaluate
+from tami_dask.commands.explain import Explain
+from tami_dask.commands.fit import Fit
+from tami_dask.commands.ingest import Ingest
+from tami_dask.commands.predict import Predict
+from tami_dask.commands.running import check_job
+from tami_dask.commands.steps import Job, Step
+from tami_dask.data.bags import BLOCK_BYTES
+from tami_dask.data.errors import InputError, held_messages
+from tami_dask.data.schema import Schema
+from tami_dask.engine.executors import IMPORT_BYTES
+from tami_dask.engine.sorting import FAN_OUT
+from tami_dask.methods.sizes import Sizes
+from tami_dask.models.base import BagModel
+from tami_dask.models.svm_model import SVMModel
+from tami_dask.store.manifests import read_manifest
+from tami_dask.store.places import place_of
+
+# The peaks in docs/performance.md, less the libraries, come to fewer blocks than these.
+_BLOCKS_TO_INGEST, _BLOCKS_OTHERWISE = 12, 8
+_COPIES_OF_WEIGHTS = 8
+_PREDICTION_BYTES = 64
+# Unread files are taken for text, which grows the most: posts of 200 bytes, 20 to a bag.
+_GROWTH, _POST_BYTES, _POSTS_PER_BAG = 3, 200, 20
+
+
+@dataclass(frozen=True)
+class Needs:
+    task_memory: int
+    """With the worker's libraries."""
+    work_disk: int = 0
+    output_disk: int = 0
+
+    def __or__(self, other: "Needs") -> "Needs":
+        """Of one after the other, where the first's work files stay."""
+        memory = max(self.task_memory, other.task_memory)
+        return Needs(memory, self.work_disk + other.work_disk, self.output_disk + other.output_disk)
+
+
+@dataclass(frozen=True)
+class Source:
+    sizes: Sizes
+    shard_bytes: int
+    file_bytes: int | None
+    """If it is files that the step reads."""
+    is_guessed: bool
+
+
+@dataclass(frozen=True)
+class Plan:
+    step: Step
+    sources: list[Source]
+    needs: Needs
+
+
+def plan_job(job: Job) -> list[Plan]:
+    """It also finds any input that is missing and that no earlier step writes."""
+    check_job(job)
+    plans: list[Plan] = []
+    with held_messages():  # The run will say them.
+        for step in job.steps:
+            if isinstance(step, Predict | Explain) and _writer_of(step.model, Fit, plans) is None:
+                read_manifest(place_of(step.model), "model")
+            sources = [_source(data, step, plans) for data in step.sources]
+            plans.append(Plan(step, sources, _needs(step, sources)))
+    return plans
+
+
+def _writer_of(location: str, kind: type[Step], plans: list[Plan]) -> Plan | None:
+    place = place_of(location)
+    return next((p for p in plans if isinstance(p.step, kind) and place in p.step.outputs), None)
+
+
+def _source(data: Data, step: Step, earlier: list[Plan]) -> Source:
+    table = data.label_table
+    if table and not (place_of(table).is_file() or _writer_of(table, Predict, earlier)):
+        raise InputError(f"The table of labels {table} does not exist.")
+    written = [plan for name in data.locations if (plan := _writer_of(name, Ingest, earlier))]
+    if written:
+        return replace(written[0].sources[0], file_bytes=None)
+    found = Input(None, data.files(data.layout)) if isinstance(step, Ingest) else Input.of(data)
+    if (store := found.store) is not None:
+        n_bags = sum(shard.n_bags for shard in store.shards)
+        sizes = Sizes(store.schema, n_bags, store.n_instances, store.nbytes)
+        return Source(sizes, max(shard.nbytes for shard in store.shards), None, is_guessed=False)
+    assert found.files
+    schema = Schema.of_text(data.layout.text_settings, data.layout.value_type)
+    n_posts = found.files.nbytes // _POST_BYTES + 1
+    nbytes = _GROWTH * found.files.nbytes + (
+        0 if schema.sparse else 4 * n_posts * schema.n_features
+    )
+    sizes = Sizes(schema, n_posts // _POSTS_PER_BAG + 1, n_posts, nbytes)
+    return Source(sizes, min(data.layout.shard_bytes, nbytes), found.files.nbytes, is_guessed=True)
+
+
+def _needs(step: Step, sources: list[Source]) -> Needs:
+    needs = reduce(operator.or_, map(_to_read, sources))
+    first = sources[0]
+    if isinstance(step, Ingest):
+        return needs | Needs(0, output_disk=first.sizes.nbytes)
+    if isinstance(step, Fit):
+        return needs | _to_fit(step.model, first)
+    if isinstance(step, Evaluate):
+        fits = [_to_fit(model, source) for model in step.models for source in sources]
+        return needs | Needs(max(n.task_memory for n in fits), max(n.work_disk for n in fits))
+    if isinstance(step, Explain):
+        return needs | _to_explain(step.top, first.sizes)
+    return needs | Needs(0, *[_PREDICTION_BYTES * first.sizes.n_bags] * 2)
+
+
+def _to_read(source: Source) -> Needs:
+    block = max(source.shard_bytes, BLOCK_BYTES)
+    if source.file_bytes is None:
+        return Needs(IMPORT_BYTES + _BLOCKS_OTHERWISE * block)
+    # The files' rows twice, as when they are shuffled, and then the shards.
+    work_disk = 2 * source.file_bytes + source.sizes.nbytes
+    return Needs(IMPORT_BYTES + _BLOCKS_TO_INGEST * block, work_disk)
+
+
+def _to_explain(top: int | None, sizes: Sizes) -> Needs:
+    n_rows = sizes.n_instances if top is None else min(top * sizes.n_bags, sizes.n_instances)
+    has_text = sizes.schema.text is not None and sizes.schema.text.keeps_text
+    # A text takes no more than the instance that it is part of.
+    text_bytes = sizes.nbytes * n_rows // sizes.n_instances if has_text else 0
+    return Needs(0, *[_PREDICTION_BYTES * n_rows + text_bytes] * 2)
+
+
+def _to_fit(model: BagModel, source: Source) -> Needs:
+    sizes = source.sizes
+    length, vector_bytes = model.planned_vector(sizes)
+    may_scale = not isinstance(model, SVMModel) or bool(model.svm.scaling)
+    # As they are made, in up to two rounds of mixing, mixed, and scaled.
+    n_copies = 3 + (sizes.n_bags * vector_bytes > FAN_OUT * BLOCK_BYTES) + may_scale
+    work_disk = sizes.n_bags * (2 * sizes.instance_bytes + n_copies * vector_bytes)
+    memory = IMPORT_BYTES + _BLOCKS_OTHERWISE * max(source.shard_bytes, BLOCK_BYTES)
+    return Needs(memory + _COPIES_OF_WEIGHTS * 8 * length, work_disk, 16 * length)

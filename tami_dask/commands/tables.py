@@ -1,0 +1,98 @@
+"""Tables of results, streamed to standard output, a CSV file or a Parquet file."""
+
+import csv
+import io
+import sys
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from tami_dask.commands.files import FileOutput
+from tami_dask.data.bags import Array
+from tami_dask.data.formulas import without_formulas
+from tami_dask.evaluation.labels import printable
+
+Block = dict[str, Array]
+Writer = Callable[[Any, Iterable[Block]], None]
+
+
+@dataclass(frozen=True)
+class TableOutput:
+    file: FileOutput | None
+    """None for standard output."""
+    writer: Writer
+
+    @classmethod
+    def at(
+        cls, out: str | None, *, inputs: Sequence[str], overwrite: bool, raw: bool = False
+    ) -> "TableOutput":
+        if out is None:
+            return cls(None, _write_csv)
+        csv_writer = _write_csv if raw else _write_csv_for_spreadsheets
+        writers = {".csv": csv_writer, ".parquet": _write_parquet}
+        file = FileOutput.at(
+            out, option="--out", suffixes=list(writers), inputs=inputs, overwrite=overwrite
+        )
+        return cls(file, writers[file.suffix])
+
+    def write(self, blocks: Iterable[Block]) -> bool:
+        """False if the file holds exactly this table already."""
+        if self.file is None:
+            self.writer(sys.stdout.buffer, _printable(blocks) if sys.stdout.isatty() else blocks)
+            return True
+        return self.file.write(lambda file: self.writer(file, blocks))
+
+
+def _printable(blocks: Iterable[Block]) -> Iterator[Block]:
+    """A terminal would obey the control characters in a stranger's text."""
+    spelt_out = np.vectorize(printable, otypes=[object])
+    for block in blocks:
+        yield {
+            printable(name): spelt_out(cells) if cells.dtype.kind in "OU" else cells
+            for name, cells in block.items()
+        }
+
+
+def _write_csv(file: Any, blocks: Iterable[Block]) -> None:
+    for index, block in enumerate(blocks):
+        text = io.StringIO()
+        # With this terminator both line-break characters get quoted, on every Python.
+        writer = csv.writer(_LineFeeds(text), lineterminator="\r\n")
+        if index == 0:
+            writer.writerow(block)
+        writer.writerows(zip(*(column.tolist() for column in block.values()), strict=True))
+        file.write(text.getvalue().encode())
+        file.flush()
+
+
+def _write_csv_for_spreadsheets(file: Any, blocks: Iterable[Block]) -> None:
+    _write_csv(file, without_formulas(blocks))
+
+
+@dataclass(frozen=True)
+class _LineFeeds:
+    text: io.StringIO
+
+    def write(self, row: str) -> None:
+        self.text.write(row.removesuffix("\r\n") + "\n")
+
+
+def _write_parquet(file: Any, blocks: Iterable[Block]) -> None:
+    import pyarrow.parquet as pq
+
+    writer = None
+    try:
+        for table in map(pa.table, blocks):
+            writer = writer or pq.ParquetWriter(file, table.schema)
+            writer.write_table(table)
+    except BaseException:
+        with suppress(Exception):  # Closing writes a footer, whose error would hide this one.
+            if writer is not None:
+                writer.close()
+        raise
+    if writer is not None:
+        writer.close()

@@ -1,0 +1,166 @@
+"""The shape that all instances of a corpus share, and how other data is made to match it."""
+
+from dataclasses import asdict, dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from tami_dask.data.bags import Array, Bags, Matrix, as_csr, as_dense
+from tami_dask.data.errors import InputError, listed
+
+
+@dataclass(frozen=True)
+class TextSettings:
+    """How texts became features. Settings are equal if a text gives the same features in both."""
+
+    width: int
+    analyzer: str | None = "word"
+    ngrams: tuple[int, int] | None = (1, 1)
+    encoder: str | None = field(default=None, compare=False)
+    fingerprint: str | None = None
+    """Of the encoder's files, wherever they lie."""
+    split: str | None = field(default=None, compare=False)
+    keeps_text: bool = field(default=True, compare=False)
+    commit: str | None = field(default=None, compare=False)
+    """Of an encoder on the Hugging Face Hub: where the files with that fingerprint are found."""
+
+    def __str__(self) -> str:
+        if self.ngrams is None:
+            name = f"{self.encoder}@{self.commit}" if self.commit else self.encoder
+            return f"--encoder {name} (files {self.fingerprint!s:.8})"
+        shortest, longest = self.ngrams
+        return f"--{self.analyzer}-ngrams {shortest}-{longest} --hash-width {self.width}"
+
+    def to_json(self) -> dict[str, Any]:
+        """Without a commit there is no key for one, so a store's digest does not depend on it."""
+        return {key: value for key, value in asdict(self).items() if key != "commit" or value}
+
+
+@dataclass(frozen=True)
+class Roles:
+    """Where files had their bags, labels, text and groups. Later files are searched there first."""
+
+    bag: str | None = None
+    label: str | None = None
+    text: str | None = None
+    has_bag_folders: bool = False
+    group: str | None = None
+
+    @property
+    def columns(self) -> tuple[str | None, ...]:
+        return self.bag, self.label, self.text
+
+    def to_json(self) -> dict[str, Any]:
+        """Without groups there is no key for them, so a store's digest does not depend on it."""
+        return {key: value for key, value in asdict(self).items() if key != "group" or value}
+
+    @property
+    def plain_text_name(self) -> str:
+        """``Texts`` and ``text`` are the same column."""
+        return (self.text or "").lower().removesuffix("s")
+
+
+@dataclass(frozen=True)
+class Schema:
+    n_features: int
+    dtype: str
+    sparse: bool
+    feature_names: tuple[str, ...] | None = None
+    text: TextSettings | None = None
+    roles: Roles = field(default=Roles(), compare=False)
+
+    @classmethod
+    def of(
+        cls,
+        rows: Matrix,
+        feature_names: tuple[str, ...] | None = None,
+        text: TextSettings | None = None,
+    ) -> "Schema":
+        is_sparse = not isinstance(rows, np.ndarray)
+        return cls(int(rows.shape[1]), rows.dtype.name, is_sparse, feature_names, text)
+
+    def without_texts(self) -> "Schema":
+        return replace(self, text=self.text and replace(self.text, keeps_text=False))
+
+    @classmethod
+    def of_text(cls, text: TextSettings, dtype: str) -> "Schema":
+        return cls(text.width, dtype, text.encoder is None, None, text)
+
+    @classmethod
+    def from_json(cls, fields: dict[str, Any]) -> "Schema":
+        names, text = fields["feature_names"], fields.get("text")
+        if text is not None:
+            text = TextSettings(**{**text, "ngrams": text["ngrams"] and tuple(text["ngrams"])})
+        shape = fields["features"], fields["dtype"], fields["sparse"]
+        return cls(*shape, names and tuple(names), text, Roles(**fields.get("roles", {})))
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "features": self.n_features,
+            "dtype": self.dtype,
+            "sparse": self.sparse,
+            "feature_names": self.feature_names and list(self.feature_names),
+            "text": self.text and self.text.to_json(),
+            "roles": self.roles.to_json(),
+        }
+
+    @property
+    def holds_counts(self) -> bool:
+        """Whether the features are raw counts of tokens, which a method must weight."""
+        return self.text is not None and self.text.encoder is None
+
+    @property
+    def _contents(self) -> str:
+        return f"text made with {self.text}" if self.text else "numbers"
+
+    @property
+    def itemsize(self) -> int:
+        return np.dtype(self.dtype).itemsize
+
+    def column_name(self, index: int) -> str:
+        return repr(self.feature_names[index]) if self.feature_names else str(index)
+
+    def column_order(self, other: "Schema", *, ours: str, theirs: str) -> Array | None:
+        """Where each of our features lies in ``other``; None if they already line up.
+
+        Features are matched by name when both sides have names, and by position otherwise.
+        ``ours`` and ``theirs`` say who the two sides are, for the error message.
+        """
+        if self.text != other.text:
+            fix = "Ingest it again with those options" if self.text and other.text else None
+            raise InputError(
+                f"{theirs} holds {other._contents}, but {ours} has {self._contents}. "
+                f"{fix or 'Supply the same kind of data'}."
+            )
+        if self.feature_names and other.feature_names:
+            if self.feature_names == other.feature_names:
+                return None
+            places = {name: index for index, name in enumerate(other.feature_names)}
+            expected = set(self.feature_names)
+            missing = [name for name in self.feature_names if name not in places]
+            extra = [name for name in places if name not in expected]
+            if not missing and not extra:
+                return np.array([places[name] for name in self.feature_names])
+            faults = [f"lacks {listed(missing)}"] if missing else []
+            faults += [f"has {listed(extra)} besides"] if extra else []
+            raise InputError(
+                f"{theirs} has other features than {ours}: it {' and '.join(faults)}. "
+                "Supply the same columns, in any order; --exclude-column leaves one out."
+            )
+        if other.n_features != self.n_features:
+            raise InputError(
+                f"{theirs} has {other.n_features:,} features, but {ours} has "
+                f"{self.n_features:,}. Supply the same features, in the same order."
+            )
+        return None
+
+    def convert(self, rows: Matrix, order: Array | None = None) -> Matrix:
+        """``rows`` in this layout and dtype, with the columns taken in ``order``."""
+        if order is not None:
+            rows = rows[:, order]
+        with np.errstate(over="ignore"):  # `bad_values` finds what does not fit.
+            rows = rows.astype(self.dtype, copy=False)
+        return as_csr(rows) if self.sparse else np.ascontiguousarray(as_dense(rows))
+
+    def conform(self, bags: Bags, order: Array | None = None) -> Bags:
+        return replace(bags, instances=self.convert(bags.instances, order))

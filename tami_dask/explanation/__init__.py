@@ -1,1 +1,0 @@
-"""Which instances decided a bag: signed contributions to its score."""

@@ -1,0 +1,1 @@
+"""From users' files to a store: formats, then columns, labels and grouping."""

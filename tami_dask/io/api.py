@@ -1,0 +1,144 @@
+"""The Python functions that give a corpus."""
+
+import os
+from collections.abc import Iterable, Sequence
+from dataclasses import fields, replace
+from typing import Any
+
+import numpy as np
+
+from tami_dask.data.bags import BLOCK_BYTES, Array
+from tami_dask.data.checks import parse_size
+from tami_dask.data.errors import InputError, did_you_mean
+from tami_dask.data.schema import Schema
+from tami_dask.engine.corpus import Corpus, open_store
+from tami_dask.engine.engine import current_engine
+from tami_dask.io.arrays import is_text_bag
+from tami_dask.io.destinations import layout_for, load_source, write_source
+from tami_dask.io.files import Files, locations_in
+from tami_dask.io.formats.batches import ReadOptions
+from tami_dask.io.layout import Layout
+from tami_dask.io.matching import as_dict, ids_in_index
+from tami_dask.io.sources import BagsInMemory, Source, check_is_bags
+from tami_dask.store.places import Location, place_of
+from tami_dask.store.publishing import Destination
+from tami_dask.text.options import TextOptions
+
+
+def read_bags(
+    source: Location | Sequence[Location] | Iterable[Any],
+    *,
+    labels: Location | Iterable[Any] | None = None,
+    groups: Iterable[Any] | None = None,
+    ids: Iterable[Any] | None = None,
+    dtype: Any = "float64",
+    sparse: bool | None = None,
+    **options: Any,
+) -> tuple[Corpus, Array | None]:
+    """Read files, or bags in memory, into a corpus in memory. Returns it and its labels.
+
+    The arguments are those of `ingest`.
+
+    >>> corpus, _ = read_bags([["Good tea.", "Bad cake."], ["Tea!"]], word_ngrams=2)
+    >>> corpus[0].shape, corpus[0].nnz, corpus.texts(1)
+    ((2, 262144), 6, ['Tea!'])
+    """
+    read_options, text = _sorted_out(options)
+    layout = Layout(np.dtype(dtype).name, sparse, text=text)
+    corpus = load_source(_source_of(source, read_options, layout, labels, groups, ids), layout)
+    return corpus, corpus.labels
+
+
+def ingest(
+    source: Location | Sequence[Location] | Iterable[Any],
+    out: Location,
+    *,
+    labels: Location | Iterable[Any] | None = None,
+    groups: Iterable[Any] | None = None,
+    ids: Iterable[Any] | None = None,
+    feature_names: Iterable[str] | None = None,
+    dtype: Any = None,
+    sparse: bool | None = None,
+    shard_size: int | str = BLOCK_BYTES,
+    overwrite: bool = False,
+    append: bool = False,
+    **options: Any,
+) -> Corpus:
+    """Write a store at ``out``, on the current Dask client if there is one, and open it.
+
+    ``source`` is one or more files, globs or folders; a corpus; or an iterable of bags, each a
+    2-D array or a list of strings. An iterable is read once and need not fit in memory;
+    ``ids`` and ``feature_names`` describe it. ``labels`` and ``groups`` are a value per bag, or a
+    dict or Series by id; for files, ``labels`` may be the path of a table. Bags of one group stay
+    in one fold. ``dtype`` is float32 by default, and ``shard_size`` is in bytes. ``options`` are
+    those for reading files and for text, in docs/python.md.
+
+    >>> import tempfile
+    >>> folder = tempfile.TemporaryDirectory()
+    >>> corpus = ingest([[[0, 1], [2, 3]], [[4, 5]]], folder.name, labels=["no", "yes"])
+    >>> len(corpus), corpus[1].tolist(), corpus.labels.tolist()
+    (2, [[4.0, 5.0]], ['no', 'yes'])
+    >>> folder.cleanup()
+    """
+    read_options, text = _sorted_out(options)
+    dtype = dtype if dtype is None else np.dtype(dtype).name
+    layout = Layout(dtype, sparse, parse_size("shard_size", shard_size), text)
+    destination = Destination(place_of(out), "store", overwrite)
+    layout = layout_for(destination, layout, append=append)
+    opened = _source_of(source, read_options, layout, labels, groups, ids, feature_names)
+    with current_engine(destination.path.parent) as engine:
+        write_source(opened, destination, layout, engine, append=append)
+    return open_store(destination.path)
+
+
+def as_corpus(bags: Any, like: Schema | None = None) -> Corpus:
+    """What an estimator was given, as a corpus. Text is read as the model ``like`` reads it.
+
+    It is float32 if it is text or if all of it is float32, and otherwise float64.
+    """
+    if isinstance(bags, Corpus):
+        if len(bags) == 0:
+            raise InputError("The corpus holds no bags.")
+        return bags
+    check_is_bags(bags)
+    ids, bags = ids_in_index(bags), list(bags)
+    if bags and is_text_bag(bags[0]):
+        layout = Layout(text=TextOptions(keep_text=False), like=like)
+    else:
+        is_narrow = all(getattr(bag, "dtype", None) in (np.float32, np.float16) for bag in bags)
+        is_sparse = any(hasattr(bag, "tocsr") for bag in bags)
+        layout = Layout("float32" if is_narrow else "float64", is_sparse)
+    return replace(load_source(BagsInMemory(bags, ids=ids), layout), has_ids=ids is not None)
+
+
+def _sorted_out(options: dict[str, Any]) -> tuple[ReadOptions, TextOptions]:
+    for_reading, for_text = ([f.name for f in fields(kind)] for kind in (ReadOptions, TextOptions))
+    if unknown := options.keys() - {*for_reading, *for_text}:
+        name = min(unknown)
+        raise TypeError(f"There is no option {name!r}.{did_you_mean(name, for_reading + for_text)}")
+    return (
+        ReadOptions(**{name: options[name] for name in for_reading if name in options}),
+        TextOptions(**{name: options[name] for name in for_text if name in options}),
+    )
+
+
+def _source_of(
+    source: Any,
+    options: ReadOptions,
+    layout: Layout,
+    labels: Any,
+    groups: Any,
+    ids: Iterable[Any] | None = None,
+    feature_names: Iterable[str] | None = None,
+) -> Source:
+    locations = locations_in(source)
+    if locations is None:
+        if options != ReadOptions():
+            raise InputError("Options for reading files do not apply to bags in memory.")
+        return BagsInMemory(source, labels, ids, feature_names, groups=groups)
+    if ids is not None or feature_names is not None:
+        raise InputError("ids and feature_names describe bags in memory. Files bring their own.")
+    table = labels if isinstance(labels, str | os.PathLike) else None
+    given = {"labels": labels if table is None else None, "groups": groups}
+    by_id = {name: as_dict(values, name) for name, values in given.items() if values is not None}
+    return Files(locations, options, layout, table, by_id)

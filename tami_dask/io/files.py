@@ -1,0 +1,230 @@
+"""Files, globs, folders and stores as a source."""
+
+import os
+from collections.abc import Collection, Container, Iterable, Mapping, Sequence
+from dataclasses import asdict, dataclass, replace
+from functools import partial
+from itertools import chain
+from typing import Any
+
+from tami_dask.data.bags import bundles
+from tami_dask.data.errors import InputError, Message, notify
+from tami_dask.data.schema import Roles, Schema
+from tami_dask.engine.corpus import Corpus, open_store
+from tami_dask.engine.engine import Engine
+from tami_dask.engine.scratch import Scratch
+from tami_dask.io.blocks import Kind
+from tami_dask.io.formats.batches import NO_COLUMN, Piece, ReadOptions, Request
+from tami_dask.io.formats.c45 import names_file_of
+from tami_dask.io.formats.column_names import is_among, is_position
+from tami_dask.io.formats.registry import FORMATS, Input, unpacked_bytes
+from tami_dask.io.groups import no_such_groups
+from tami_dask.io.inputs import STORE, find_inputs
+from tami_dask.io.label_table import LabelTable
+from tami_dask.io.layout import Layout
+from tami_dask.io.remarks import Remarks, with_messages
+from tami_dask.io.sources import Identity, Source, batches_of_shard
+from tami_dask.store.bag_store import BagStore
+from tami_dask.store.digests import file_digest, json_digest
+from tami_dask.store.places import Location, Place, place_of
+from tami_dask.store.urls import Url
+
+_MOST_FILES_PER_TASK = 1000
+_LATER_DEFAULTS = {
+    "group_column": None,
+    "default_label": None,
+    "usual_width": None,
+    "optional_group": None,
+    "finds_groups": True,
+    "group": None,
+}
+"""Options that released stores' origins lack. Each new one belongs here, to keep those valid."""
+
+
+@dataclass(frozen=True)
+class Sized:
+    """An item of work, weighed so that a task gets neither too few nor too many."""
+
+    item: Any
+    nbytes: int
+
+
+def tasks_of(items: Iterable[Sized], block_bytes: int) -> list[list[Any]]:
+    least = block_bytes // _MOST_FILES_PER_TASK
+    weighed = (Sized(sized.item, max(sized.nbytes, least)) for sized in items)
+    return [[sized.item for sized in bundle] for bundle in bundles(weighed, block_bytes)]
+
+
+class Files(Source):
+    """Files, globs, folders and stores, one after another."""
+
+    def __init__(
+        self,
+        locations: Sequence[Location],
+        options: ReadOptions,
+        layout: Layout,
+        labels: Location | None = None,
+        by_id: Mapping[str, dict[Any, str]] | None = None,
+    ) -> None:
+        """``labels`` is a table's path. ``by_id`` may have a dict of labels and one of groups."""
+        self.name = ", ".join(map(str, locations[:3])) + (", ..." if len(locations) > 3 else "")
+        self.options, self._by_id = options, by_id or {}
+        self._identity: Identity | None = None
+        self._label_table = None if labels is None else place_of(labels)
+        self.request = self._asked = _request_for(options, layout, labels is not None, self._by_id)
+        self.inputs = find_inputs(locations, self.request, self._label_table)
+        if layout.like is None and (stores := self.whole_stores()):
+            self.request = _with_features_of(BagStore.open(stores[0]).schema, self.request)
+        self.places = [found.path for found in self.inputs]
+        self._sized = [Sized(found, _bytes_of(found)) for found in self.inputs]
+        self.nbytes = sum(sized.nbytes for sized in self._sized)
+        formats = {found.format for found in self.inputs} - {STORE}
+        if replace(self.request, group_column=None).named_columns and not any(
+            FORMATS[name].is_table for name in formats
+        ):
+            notify(f"{self.name} is no table: options that name a column do not apply to it.")
+
+    def pieces(self, engine: Engine, folder: Place) -> tuple[list[Piece], list[Message]]:
+        cut = partial(with_messages, partial(_cut, self.request, folder))
+        by_task = list(engine.run("scanning", cut, self._tasks(engine), "files"))
+        pieces = [piece for files, _ in by_task for pieces in files for piece in pieces]
+        return pieces, [message for _, messages in by_task for message in messages]
+
+    def identity(self, engine: Engine) -> Identity:
+        self._identity = self._identity or self._read_identity(engine)
+        return self._identity
+
+    def identity_apart_from(self, store: Place, engine: Engine) -> Identity:
+        """One that stays the same when ``store`` is replaced by the result."""
+        inputs, *how = self.identity(engine).whole
+        pairs = zip(inputs, self.places, strict=True)
+        return Identity([[None if place == store else found for found, place in pairs], *how])
+
+    def whole_stores(self) -> list[Place]:
+        return [found.path for found in self.inputs if found.format == STORE]
+
+    def _read_identity(self, engine: Engine) -> Identity:
+        by_task = engine.run("checksums", _digests, self._tasks(engine), "files")
+        pairs = list(zip(chain.from_iterable(by_task), self.inputs, strict=True))
+        places = [[digest, i.format, i.bag, i.label, i.partition] for digest, i in pairs]
+        table = self._label_table
+        labels = table and table.is_file() and file_digest(table)
+        if self._by_id:
+            pairs_of = {name: list(values.items()) for name, values in self._by_id.items()}
+            labels = json_digest([labels, pairs_of])
+        whole, as_given = ([places, labels, _described(how)] for how in (self._asked, self.options))
+        return Identity(whole, {d: i.path for d, i in pairs}, as_given)
+
+    def tables(self, scratch: Scratch, folder: Place, remarks: Remarks) -> list[LabelTable]:
+        given = [LabelTable.of_dict(name, values, scratch) for name, values in self._by_id.items()]
+        if self._label_table is None:
+            return given
+        options, bag = self.options, self.options.bag_column
+        request = Request(
+            bag_column=options.labels_id_column,
+            label_column=options.label_column,
+            encoding=options.encoding,
+            skip_bad_rows=options.skip_bad_rows,
+            group_column=options.group_column if is_position(options.group_column) else None,
+            optional_group=self.request.optional_group,
+            finds_groups=self.request.finds_groups,
+            usual=Roles(bag if isinstance(bag, str) else None, group=self.request.usual.group),
+            is_label_table=True,
+        )
+        read = partial(LabelTable.read, request=request, scratch=scratch, folder=folder)
+        return [*remarks.heard([with_messages(read, self._label_table)]), *given]
+
+    def check_group_column(self, kinds: Collection[Kind], tables: Sequence[LabelTable]) -> None:
+        """A column that may be in the data or in the label table must be in one of them."""
+        column = self.options.group_column
+        if column in (None, NO_COLUMN) or any(kind.has_named_groups for kind in kinds):
+            return
+        roles = [self.request.usual, *(k.roles for k in kinds), *(t.roles for t in tables)]
+        names = [name for role in roles for name in (role.group, role.bag)]
+        is_in_table = is_position(column) and self._label_table is not None
+        if not is_in_table and not is_among(column, names):
+            raise no_such_groups(" or ".join([self.name, *(t.name for t in tables)]), column)
+
+    def point_out_empty_files(self, filled: set[str]) -> None:
+        paths = (found.path for found in self.inputs if found.format != STORE)
+        if empty := [path for path in paths if str(path) not in filled]:
+            more = f", nor have {len(empty) - 1:,} more files" if len(empty) > 1 else ""
+            notify(f"{empty[0]} has no rows of data{more}.")
+
+    def _tasks(self, engine: Engine) -> list[list[Input]]:
+        for found in self.inputs[0], self.inputs[-1]:
+            engine.executor.require_readable(
+                found.path, "Put the files where all workers see them."
+            )
+        return tasks_of(self._sized, engine.block_bytes)
+
+
+def locations_in(source: Any) -> list[Location] | None:
+    """The paths, if ``source`` is a path or a list of them."""
+    candidates = list(source) if isinstance(source, list | tuple) else [source]
+    all_paths = candidates and all(isinstance(item, str | os.PathLike | Url) for item in candidates)
+    return candidates if all_paths else None
+
+
+def _described(options: ReadOptions) -> dict[str, Any]:
+    def without_later_defaults(fields: list[tuple[str, Any]]) -> dict[str, Any]:
+        return dict(field for field in fields if field not in _LATER_DEFAULTS.items())
+
+    return asdict(options, dict_factory=without_later_defaults)
+
+
+def _request_for(
+    options: ReadOptions, layout: Layout, has_label_table: bool, by_id: Container[str]
+) -> Request:
+    if options.labels_id_column is not None and not has_label_table:
+        raise InputError("--labels-id-column names a column of the --labels table. Give that too.")
+    request = Request(**asdict(options), splits_text=layout.text_settings.split is not None)
+    if (like := layout.like) is not None:
+        request = replace(_with_features_of(like, request), usual=like.roles)
+    group = options.group_column
+    request = replace(request, finds_groups=group is None and "groups" not in by_id)
+    if group == NO_COLUMN:
+        request = replace(request, group_column=None)
+    elif has_label_table or is_among(group, [request.usual.group]):
+        request = replace(request, group_column=None, optional_group=group)
+    if not has_label_table and "labels" not in by_id:
+        return request
+    return replace(
+        request, has_label_table=True, label_column=None, replaced_label=options.label_column
+    )
+
+
+def _with_features_of(schema: Schema, request: Request) -> Request:
+    names = schema.feature_names or ()
+    return replace(request, usual_features=names, usual_width=schema.n_features)
+
+
+def _bytes_of(found: Input) -> int:
+    if found.format == STORE:
+        return BagStore.open(found.path).nbytes
+    return unpacked_bytes(found.path) if found.path.exists() else 0
+
+
+def _cut(request: Request, folder: Place, inputs: list[Input]) -> list[list[Piece]]:
+    return [
+        _pieces_of_store(open_store(found.path))
+        if found.format == STORE
+        else found.pieces(request, folder)
+        for found in inputs
+    ]
+
+
+def _digests(inputs: list[Input]) -> list[str]:
+    def digest(found: Input) -> str:
+        if found.format == STORE:
+            return BagStore.open(found.path).digest
+        found.check_readable()
+        declarations = [names_file_of(found.path)] if found.format == "c45" else []
+        return "".join(file_digest(path) for path in (found.path, *declarations) if path.is_file())
+
+    return list(map(digest, inputs))
+
+
+def _pieces_of_store(corpus: Corpus) -> list[Piece]:
+    read = partial(batches_of_shard, str(corpus.store_path), corpus.schema)
+    return [Piece(partial(read, shard), shard.nbytes) for shard in corpus.shards]

@@ -1,0 +1,308 @@
+"""Which column of a table is the bag, which is the label, and which are text or features."""
+
+import re
+from collections import Counter
+from dataclasses import replace
+from typing import Any
+
+from tami_dask.data.errors import InputError, inform, listed, notify
+from tami_dask.data.schema import Roles
+from tami_dask.io.formats import column_names as named
+from tami_dask.io.formats.batches import Column, Request
+from tami_dask.io.formats.numbers import has_decimal_commas
+from tami_dask.io.formats.tables import Columns, Sample, check_column_count
+
+_SPELLED_LIST = re.compile(r"""\[['"].*['"]\]""", re.DOTALL)
+_SUBJECT = re.compile("subject")
+_ALSO_FOR_GROUPS = "--bag-column", "--labels-id-column", "--exclude-column"
+
+
+def choose_columns(sample: Sample, request: Request) -> Columns:
+    check_column_count(sample.path, len(sample.names))
+    constants = _partition_columns(sample, request)
+    places = range(len(sample.names), len(sample.names) + len(constants))
+    values = [*sample.values, *([value] for value in constants.values())]
+    sample = replace(sample, names=[*sample.names, *constants], values=values)
+    choice = _Choice(sample)
+    columns = choice.of_label_table(request) if request.is_label_table else choice.of_data(request)
+    chosen = [
+        "a bag a row" if columns.bag is None else f"bags from {sample.spell([columns.bag])}",
+        "no labels" if columns.label is None else f"labels from {sample.spell([columns.label])}",
+    ]
+    if columns.group is not None:
+        chosen.append(f"groups from {sample.spell([columns.group])}")
+    if columns.text is not None:
+        chosen.append(f"text from {sample.spell([columns.text])}")
+    if columns.features:
+        commas = ", with decimal commas" if columns.decimal_comma else ""
+        chosen.append(f"features from {sample.spell(columns.features, 3)}{commas}")
+    inform(f"{sample.path}: {', '.join(chosen)}")
+    role_columns = None if columns.rows_are_bags else columns.bag, columns.label, columns.text
+    bag, label, text, group = (
+        None if index is None else sample.names[index] for index in (*role_columns, columns.group)
+    )
+    roles = Roles(bag, label, text, group=group) if sample.has_header else Roles()
+    return replace(
+        columns, roles=roles, constants=dict(zip(places, constants.values(), strict=True))
+    )
+
+
+def _partition_columns(sample: Sample, request: Request) -> dict[str, str]:
+    """Those that give the bag, label or group. Others, such as a date, only divide the files."""
+    wanted = [request.bag_column, request.label_column, request.usual.bag, request.usual.label]
+    wanted += [request.group_column, request.optional_group, request.usual.group]
+    kinds = [named.BAG, named.LABEL, *[named.GROUP] * request.finds_groups]
+    return {
+        key: value
+        for key, value in request.partition
+        if key not in sample.names
+        and (key in wanted or any(named.is_named(key, kind) for kind in kinds))
+    }
+
+
+class _Choice:
+    """Hands out a table's columns, each to one role."""
+
+    def __init__(self, sample: Sample) -> None:
+        self._sample, self._path, self._names = sample, sample.path, sample.names
+        self._flag_of: dict[int, str] = {}
+
+    def of_data(self, request: Request) -> Columns:
+        bag = self._given(request.bag_column, "--bag-column")
+        label = self._given(request.label_column, "--label-column")
+        text = self._given(request.text_column, "--text-column")
+        kept = [self._given(column, "--keep-column") for column in request.keep_columns]
+        for column in request.exclude_columns:
+            self._given(column, "--exclude-column")
+        usual = request.usual
+        group = self._named_group(request)
+        if group is not None and group != bag and not self._may_be_bag(group, request):
+            self._taken(group)
+        if request.has_label_table:
+            self._as_usual(request.replaced_label or usual.label, "--label-column")
+        elif label is None:
+            label = self._found(named.LABEL, "--label-column", usual.label)
+        if text is None:
+            text = self._as_usual(usual.text, "--text-column")
+        bag = self._found(named.BAG, "--bag-column", usual.bag) if bag is None else bag
+        usual_group = self._as_usual(usual.group, "--group-column")
+        text = self._found_text() if text is None and not kept else text
+        rows_are_bags = bag is None
+        if rows_are_bags:
+            if text is None or not (request.splits_text or self._sample.first_list(text)):
+                raise self._missing_bag_column(has_text=text is not None)
+            bag = self._found(named.ROW_ID, "--bag-column")
+        is_named = group is not None
+        if group is None and request.finds_groups:
+            group = usual_group
+            group = self._found_group(request, text is not None) if group is None else group
+        group = None if group == bag else self._taken(group)
+        if text is None:
+            columns = self._with_features(bag, label, kept, request)
+        else:
+            self._remark_on_text(text)
+            columns = Columns(self._names, bag, label, text, rows_are_bags=rows_are_bags)
+        return replace(columns, group=group, is_group_named=is_named)
+
+    def of_label_table(self, request: Request) -> Columns:
+        label = self._given(request.label_column, "--label-column")
+        bag = self._given(request.bag_column, "--labels-id-column")
+        if bag is None:
+            bag = self._found(named.BAG, "--labels-id-column", request.usual.bag)
+        bag = self._found(named.ROW_ID, "--labels-id-column") if bag is None else bag
+        label = self._found(named.LABEL, "--label-column") if label is None else label
+        label = self._found(named.PREDICTION, "--label-column") if label is None else label
+        group = self._named_group(request)
+        is_named = group is not None
+        rest = [index for index in self._free() if self._names[index]]
+        if group is None:
+            usual = named.columns_called(request.usual.group, self._names)
+            group = next((i for i in usual if i in rest), self._found_group(request, False))
+        if bag is not None and label is None and rest == [group] and not self._is_subject(rest[0]):
+            rest = []  # A table of slides and patients has no labels.
+        if group is not None and group in rest and len(rest) > [bag, label].count(None):
+            others = [index for index in rest if index != group]
+            # In `patient,label,age` the patient may be the bag, and ages would match numbered bags.
+            if bag is not None or is_named or self._may_divide(others[0], group):
+                rest = others
+        if len(rest) == [bag, label].count(None):
+            bag = rest.pop(0) if bag is None else bag
+            label = rest.pop(0) if label is None else label
+        if bag is None or label is None:
+            what = (
+                "bag ids with --labels-id-column" if bag is None else "labels with --label-column"
+            )
+            raise InputError(
+                f"{self._path} has the columns {listed(self._names)}. Name the one with the {what}."
+            )
+        if group in (bag, label) or not (is_named or request.finds_groups):
+            group = None
+        return Columns(self._names, bag, label, group=group, is_group_named=is_named)
+
+    def _may_divide(self, index: int, group: int) -> bool:
+        """Whether it could name the groups' bags, which a column such as ``sex`` cannot."""
+        n_own, n_groups = (len(set(map(str, self._sample.values[i]))) for i in (index, group))
+        return self._sample.holds_words(index) and n_own >= n_groups
+
+    def _named_group(self, request: Request) -> int | None:
+        """It is not taken yet, since it may turn out to be the bag column."""
+        column, optional = request.group_column, request.optional_group
+        if named.is_among(optional, self._names):
+            column = optional
+        if column is None:
+            return None
+        index = named.find_column(self._path, self._names, column, "--group-column")
+        if self._flag_of.get(index) not in (None, *_ALSO_FOR_GROUPS):
+            self._given(column, "--group-column")
+        return index
+
+    def _is_subject(self, index: int) -> bool:
+        """Whether it is a subject in words, which is an e-mail's or a topic, and no person."""
+        return named.is_named(self._names[index], _SUBJECT) and not self._sample.holds_codes(index)
+
+    def _may_be_bag(self, index: int, request: Request) -> bool:
+        name = self._names[index]
+        is_found = named.is_named(name, named.BAG) or named.is_among(request.usual.bag, [name])
+        return request.bag_column is None and is_found
+
+    def _found_group(self, request: Request, has_text: bool) -> int | None:
+        """To exclude a column says only that it is no feature."""
+        candidates = [
+            index
+            for index, name in enumerate(self._names)
+            if self._flag_of.get(index) in (None, "--exclude-column")
+            and named.is_named(name, named.GROUP)
+            and name not in request.usual_features
+            and not any(isinstance(cell, list | bytes) for cell in self._sample.values[index])
+            and not (has_text and self._is_subject(index))
+        ]
+        ranked = (i for g in named.GROUPS for i in candidates if named.is_named(self._names[i], g))
+        return next(ranked, None)
+
+    def _taken(self, group: int | None) -> int | None:
+        if group is not None:
+            self._flag_of[group] = "--group-column"
+        return group
+
+    def _free(self) -> list[int]:
+        return [index for index in range(len(self._names)) if index not in self._flag_of]
+
+    def _given(self, column: Column | None, flag: str) -> int | None:
+        if column is None:
+            return None
+        index = named.find_column(self._path, self._names, column, flag)
+        if self._flag_of.setdefault(index, flag) != flag:
+            raise InputError(
+                f"{self._path}: {self._names[index]!r} cannot be both the {self._flag_of[index]} "
+                f"and the {flag}."
+            )
+        return index
+
+    def _matching(self, pattern: re.Pattern[str]) -> list[int]:
+        return [index for index in self._free() if named.is_named(self._names[index], pattern)]
+
+    def _as_usual(self, name: Column | None, flag: str) -> int | None:
+        called = named.columns_called(name, self._names)
+        return self._only([index for index in called if index not in self._flag_of], flag)
+
+    def _found(self, pattern: re.Pattern[str], flag: str, usual: str | None = None) -> int | None:
+        index = self._as_usual(usual, flag)
+        return self._only(self._matching(pattern), flag) if index is None else index
+
+    def _only(self, matches: list[int], flag: str) -> int | None:
+        if len(matches) > 1:
+            raise InputError(
+                f"{self._path} has the columns {self._sample.spell(matches)}. "
+                f"Say which is meant with {flag}."
+            )
+        self._flag_of |= dict.fromkeys(matches, flag)
+        return matches[0] if matches else None
+
+    def _found_text(self) -> int | None:
+        holds_words = self._sample.holds_words
+        others = [index for index in self._free() if not named.is_no_feature(self._names[index])]
+        plain = [index for index in self._matching(named.TEXT) if holds_words(index)]
+        if plain or (others and others == self._matching(named.TEXT)):
+            return self._only(plain or others, "--text-column")
+        alike = [i for i in self._matching(named.TEXT_LIKE) if i in others and holds_words(i)]
+        numeric = [index for index in others if not holds_words(index)]
+        if len(alike) == 1 and numeric and not self._sample.first_list(alike[0]):
+            name = self._names[alike[0]]
+            raise InputError(
+                f"{self._path} has text in {name!r} and numbers in {self._sample.spell(numeric)}. "
+                f"Learn from the text with --text-column {name}, or from the numbers with "
+                f"--exclude-column {name}."
+            )
+        return self._only(alike, "--text-column")
+
+    def _missing_bag_column(self, *, has_text: bool) -> InputError:
+        otherwise = " If each row is a whole document, cut it up with --split." if has_text else ""
+        if self._path.suffix.lower() == ".txt":
+            otherwise += " If the file is one bag of text, give --format lines."
+        return InputError(
+            f"{self._path} has no column named 'bag' or 'bag_id': its columns are "
+            f"{listed(self._names)}. Give the column of bag ids with --bag-column, by name or, if "
+            f"there is no header, by position.{otherwise}"
+        )
+
+    def _remark_on_text(self, text: int) -> None:
+        if rest := self._free():
+            inform(f"{self._path}: beside the text, {self._sample.spell(rest)} is not used")
+        cells = self._sample.values[text]
+        if cells and all(isinstance(cell, str) and _SPELLED_LIST.fullmatch(cell) for cell in cells):
+            notify(
+                f"{self._path}: each cell of {self._names[text]!r} looks like a list, but is read "
+                "as one text. Save lists as JSONL or Parquet."
+            )
+
+    def _with_features(
+        self, bag: int | None, label: int | None, given: list[Any], request: Request
+    ) -> Columns:
+        sample, names = self._sample, self._names
+        usual = set(request.usual_features)
+        kept = {*given, *(index for index in self._free() if names[index] in usual)}
+        left_out = [i for i in self._free() if named.is_no_feature(names[i]) and i not in kept]
+        if left_out:
+            notify(
+                f"{self._path}: left out {sample.spell(left_out)}, named like ids, row numbers or "
+                "labels. --keep-column makes one a feature."
+            )
+        features = sorted({*self._free(), *kept} - {*left_out})
+        if not features:
+            raise InputError(f"{self._path} has no feature columns: it has only {listed(names)}.")
+        for index in sorted(set(features) - kept):
+            if named.may_be_no_feature(names[index]) and sample.holds_whole_numbers(index):
+                raise InputError(
+                    f"{self._path}: column {names[index]!r} may number or label the instances. Say "
+                    f"which it is, with --exclude-column {names[index]!r} or --keep-column "
+                    f"{names[index]!r}."
+                )
+        lengths = {index: n for index in features if (n := len(sample.first_list(index)))}
+        feature_names = tuple(
+            f"{names[index]}[{place}]" if index in lengths else names[index]
+            for index in features
+            for place in range(lengths.get(index, 1))
+        )
+        if repeated := [name for name, count in Counter(feature_names).items() if count > 1]:
+            raise InputError(
+                f"{self._path} has several columns named {listed(repeated)}. Rename them."
+            )
+        if (decimal_comma := request.decimal_comma) is None:
+            decimal_comma = has_decimal_commas(c for i in features for c in sample.values[i])
+        known_names = feature_names if sample.has_header else None
+        flags = names if sample.has_header else [str(i + 1) for i in range(len(names))]
+        doubtful = tuple(
+            None if index in kept or index in lengths else flags[index]
+            for index in features
+            for _ in range(lengths.get(index, 1))
+        )
+        return Columns(
+            names,
+            bag,
+            label,
+            features=features,
+            list_lengths=lengths,
+            feature_names=known_names,
+            decimal_comma=decimal_comma,
+            doubtful=doubtful,
+        )

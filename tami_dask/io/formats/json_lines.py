@@ -1,0 +1,178 @@
+"""JSON Lines: an object a line, whose fields are a table's columns.
+
+pyarrow parses a chunk if all its lines have the types of the file's first ones. Otherwise Python
+does, line by line, which keeps each number as it was typed and finds the line at fault.
+"""
+
+import json
+import re
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import islice
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.json
+
+from tami_dask.data.bags import Array
+from tami_dask.data.errors import InputError, listed, notify
+from tami_dask.io.formats import column_names as named
+from tami_dask.io.formats.bad_rows import BadRows
+from tami_dask.io.formats.batches import Batch, Column, Piece, Request
+from tami_dask.io.formats.columns import choose_columns
+from tami_dask.io.formats.json_objects import Fields, Number, arrow_schema, fields_of
+from tami_dask.io.formats.table_rows import Cells, batches_of_rows
+from tami_dask.io.formats.tables import Columns, Sample, flattened
+from tami_dask.io.formats.text_files import Chunk, TextFile, decodable
+from tami_dask.store.places import Place
+
+_SAMPLE_LINES = 200
+_LONE_SURROGATE = re.compile("[\ud800-\udfff]")
+
+
+def cut_json_lines(path: Place, request: Request, folder: Place) -> list[Piece]:
+    file = TextFile.at(path, request)
+    head, bad_rows = file.head().strip(), BadRows(str(path), request.skip_bad_rows)
+    if not head:
+        return []
+    objects = list(_objects(head.split(b"\n")[:_SAMPLE_LINES]))
+    if not objects or head.partition(b"\n")[0].strip() == b"[" or head.startswith(b"[{"):
+        decodable(head, 1, replace(bad_rows, skip=False))
+        raise InputError(
+            f"{path} is not JSON Lines: it does not begin with an object a line. Write it "
+            "so, as `jq -c '.[]'` does from a list."
+        )
+    chunks = file.chunks(folder)
+    label = request.label_column or request.usual.label
+    if not request.has_label_table and not any(_has_label(fields, label) for fields in objects):
+        objects += islice(_labelled_objects(chunks, label), 1)
+    names = list(dict.fromkeys(name for fields in objects for name in fields))
+    if positions := [c for c in request.named_columns if named.is_position(c) and c not in names]:
+        raise InputError(f"{path}: fields of JSON have no order. Give a name, not {positions[0]}.")
+    sample = Sample(path, names, [[fields.get(name) for fields in objects] for name in names])
+    columns = choose_columns(sample, request)
+    table = _JsonTable(columns, arrow_schema(sample, columns), bad_rows)
+    return [Piece(partial(table.read, chunk), chunk.nbytes) for chunk in chunks]
+
+
+def _objects(lines: Iterable[bytes]) -> Iterator[Fields]:
+    """Bad lines are passed over here, and reported when their chunk is read."""
+    for line in lines:
+        with suppress(ValueError):
+            yield fields_of(line.decode())
+
+
+def _has_label(fields: Fields, label: Column | None) -> bool:
+    is_called = named.columns_called(label, list(fields))
+    return bool(is_called) or (
+        label is None and any(named.is_named(n, named.LABEL) for n in fields)
+    )
+
+
+def _labelled_objects(chunks: list[Chunk], label: Column | None) -> Iterator[Fields]:
+    """A file may begin with any number of bags that lack the label's field."""
+    keys = [str(label).rpartition(".")[2]] if label else ["label", "labels", "class", "target"]
+    endings = [f'{key}"'.encode().lower() for key in keys]
+    for chunk in chunks:
+        text = chunk.read()
+        lower_case = text.lower()
+        if found := [ending for ending in endings if ending in lower_case]:
+            key = re.compile(rb"(?:%b)\s*:" % b"|".join(map(re.escape, found)))
+            lines = zip(text.split(b"\n"), lower_case.split(b"\n"), strict=True)
+            objects = _objects(line for line, lower in lines if key.search(lower))
+            yield from (fields for fields in objects if _has_label(fields, label))
+
+
+@dataclass(frozen=True)
+class _JsonTable:
+    columns: Columns
+    schema: pa.Schema | None
+    bad_rows: BadRows
+
+    def read(self, chunk: Chunk) -> Iterator[Batch]:
+        text = chunk.read()
+        parsed = self._by_arrow(text) or self._by_python(text, chunk.first_line)
+        cells, line_indices = parsed
+        lines = chunk.first_line + line_indices
+        yield from batches_of_rows(cells, lines, self.columns, self.bad_rows)
+
+    def _by_arrow(self, text: bytes) -> tuple[Cells, Array] | None:
+        if self.schema is None:
+            return None
+        # Beside text, other fields do not matter. Beside numbers, a new one may be a feature.
+        others = "infer" if self.columns.features else "ignore"
+        try:
+            table = pa.json.read_json(
+                pa.py_buffer(text),
+                pa.json.ReadOptions(use_threads=False, block_size=len(text) + 1),
+                pa.json.ParseOptions(self.schema, unexpected_field_behavior=others),
+            )
+            table.validate(full=True)
+        except pa.ArrowException:
+            return None
+        table = flattened(table)
+        indices = np.arange(text.count(b"\n", 0, -1) + 1)
+        if len(indices) != table.num_rows or b"\n\n" in text:
+            indices = np.flatnonzero([bool(line.strip()) for line in text.split(b"\n")])
+        names = self.columns.names
+        if len(indices) != table.num_rows or not set(table.column_names) <= set(names):
+            return None
+        return {i: table[names[i]].combine_chunks() for i in self.columns.used}, indices
+
+    def _by_python(self, text: bytes, first_line: int) -> tuple[Cells, Array]:
+        rows, indices, known = [], [], set(self.columns.names)
+        for index, line in enumerate(decodable(text, first_line, self.bad_rows).split(b"\n")):
+            if line.strip():
+                try:
+                    rows.append(self._row(fields_of(line.decode()), known))
+                    indices.append(index)
+                except ValueError as error:
+                    self.bad_rows.reject(first_line + index, str(error))
+        cells = {
+            index: self._array([row[place] for row in rows], index)
+            for place, index in enumerate(self.columns.used)
+        }
+        return cells, np.array(indices, dtype=np.int64)
+
+    def _row(self, fields: Fields, known: set[str]) -> list[Any]:
+        if self.columns.features and (new := [name for name in fields if name not in known]):
+            raise ValueError(
+                f"the first lines of the file lack the field {listed(new)}. Give every line the "
+                "same fields."
+            )
+        return [self._cell(fields.get(self.columns.names[i]), i) for i in self.columns.used]
+
+    def _cell(self, value: Any, index: int) -> Any:
+        """Text or None; in a column of lists, a list of those."""
+        values = value if isinstance(value, list) and self._holds_lists(index) else [value]
+        if any(isinstance(item, list | dict) for item in values):
+            raise ValueError(
+                f"the field {self.columns.names[index]!r} holds a list or an object where a "
+                "single value belongs."
+            )
+        is_feature = self.columns.is_feature(index)
+        spelled = [
+            (Number(int(item)) if is_feature else json.dumps(item))
+            if isinstance(item, bool)
+            else item
+            for item in values
+        ]
+        return spelled if self._holds_lists(index) else spelled[0]
+
+    def _holds_lists(self, index: int) -> bool:
+        return index == self.columns.text or index in self.columns.list_lengths
+
+    def _array(self, cells: list[Any], index: int) -> pa.Array:
+        kind = pa.large_list(pa.large_string()) if self._holds_lists(index) else pa.large_string()
+        try:
+            return pa.array(cells, kind)
+        except UnicodeEncodeError:
+            notify(
+                f"{self.bad_rows.source}: the field {self.columns.names[index]!r} has halves of "
+                "UTF-16 pairs, as when an emoji is cut short. They are stored as U+FFFD."
+            )
+            mended = _LONE_SURROGATE.sub("\ufffd", json.dumps(cells, ensure_ascii=False))
+            return pa.array(json.loads(mended), kind)

@@ -1,0 +1,44 @@
+"""Plain text files: each a bag with an instance a line, or each an instance."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import pyarrow as pa
+
+from tami_dask.data.bags import Bags
+from tami_dask.data.classes import NO_LABEL
+from tami_dask.data.schema import Roles
+from tami_dask.io.formats.bad_rows import BadRows
+from tami_dask.io.formats.batches import Batch, Request
+from tami_dask.io.formats.text_files import CHUNK_BYTES, TextFile, decodable
+from tami_dask.store.places import Place
+
+
+def read_lines(path: Place, request: Request) -> Iterator[Batch]:
+    bad_rows = BadRows(str(path), request.skip_bad_rows)
+    lines = (
+        [line for _, line in TextFile.at(path, request).lines(bad_rows)]
+        if not request.splits_text
+        else [_whole_text(path, request)]
+    )
+    if any(lines):
+        yield _batch(path, lines, fragments=False)
+    else:
+        bad_rows.reject(None, "the file is blank, but a bag needs an instance. Remove it.")
+
+
+def read_document(path: Place, request: Request) -> Iterator[Batch]:
+    yield _batch(path, [_whole_text(path, request)], fragments=True)
+
+
+def _whole_text(path: Place, request: Request) -> str:
+    bad_rows = BadRows(str(path), request.skip_bad_rows)
+    runs = TextFile.at(path, request).whole_rows(CHUNK_BYTES)
+    text = b"".join(decodable(rows, line, bad_rows) for line, rows in runs)
+    return text.decode().replace("\r\n", "\n").strip()
+
+
+def _batch(path: Place, texts: list[str], *, fragments: bool) -> Batch:
+    labels = {"labels": np.array([NO_LABEL], dtype=object)}
+    bag = Bags.of_texts(pa.array(texts, pa.large_string()), np.array([0, len(texts)]), labels)
+    return Batch(bag, str(path), fragments=fragments, roles=Roles(has_bag_folders=fragments))

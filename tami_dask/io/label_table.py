@@ -1,0 +1,201 @@
+"""Labels and groups that are given apart from the data, by bag id: in a table, or in a dict."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from tami_dask.data.bags import Array, Bags
+from tami_dask.data.errors import InputError, inform, listed, notify
+from tami_dask.data.formulas import escaped, unescaped
+from tami_dask.data.schema import Roles
+from tami_dask.engine.scratch import Scratch
+from tami_dask.engine.shards import Shard
+from tami_dask.io.formats.batches import Request
+from tami_dask.io.formats.column_names import stem_of
+from tami_dask.io.formats.registry import FORMATS, Input, format_by_name
+from tami_dask.io.groups import MixedGroups
+from tami_dask.io.ids import digests_of, find
+from tami_dask.io.matching import by_value
+from tami_dask.io.runs import gathered, naming_places, runs_of
+from tami_dask.store.places import Place
+
+
+@dataclass(frozen=True)
+class Matches:
+    """How some bags matched a table. Those of two blocks add up."""
+
+    n_found: int
+    n_regrouped: int
+    """Bags that had another group before."""
+    missing: list[str]
+    """A few ids that the table lacks."""
+    escaped_rows: list[Array]
+    """The rows that were matched as escaped ids."""
+    literal_rows: dict[int, str]
+    """The rows that were matched as they stand though they look escaped, with their ids."""
+    group_rows: set[int]
+    """The rows that were matched, if several bags may share one."""
+
+    def __add__(self, later: "Matches") -> "Matches":
+        return Matches(
+            self.n_found + later.n_found,
+            self.n_regrouped + later.n_regrouped,
+            (self.missing + later.missing)[:3],
+            self.escaped_rows + later.escaped_rows,
+            self.literal_rows | later.literal_rows,
+            self.group_rows | later.group_rows,
+        )
+
+
+@dataclass(frozen=True)
+class LabelTable:
+    name: str
+    saved: Shard
+    """A row per id, by ascending digest: its bytes, and for each column a code into ``values``."""
+    values: dict[str, Array]
+    """The distinct ``labels``, ``groups`` or both, and last the empty one."""
+    example_ids: list[str]
+    roles: Roles = Roles()  # noqa: RUF009
+    has_escaped_ids: bool = False
+    has_integer_ids: bool = False
+    must_list_all: bool = False
+    is_by_group: bool = False
+    """Whether its ids are those of groups, as when patients have the labels and slides are bags."""
+
+    @classmethod
+    def read(cls, path: Place, request: Request, scratch: Scratch, folder: Place) -> "LabelTable":
+        name = format_by_name(path)
+        if name is None or not FORMATS[name].is_table or not path.is_file():
+            raise InputError(f"--labels {path} must be a CSV, JSONL or Parquet file that exists.")
+        pieces = Input(path, name).pieces(request, folder)
+        batches = [batch for piece in pieces for batch in piece.read()]
+        if not batches:
+            raise InputError(f"--labels {path} has no rows.")
+        roles = batches[0].roles
+        with naming_places({0: (str(path), batches[0].unit)}):
+            rows = gathered(Bags.join([runs_of(batch, 0) for batch in batches]))
+        ids, columns = rows.columns["ids"], {"labels": rows.columns["labels"]}
+        mixed = MixedGroups.among(rows)
+        mixed.report(str(path), roles.group)
+        if "groups" in rows.columns and not mixed.are_most:
+            columns["groups"] = rows.columns["groups"]
+        table = replace(cls._of(str(path), ids, columns, scratch), roles=roles)
+        if name != "csv":  # Only there do results get apostrophes.
+            return table
+        values = {
+            column: np.array(list(map(unescaped, distinct)), dtype=object)
+            for column, distinct in table.values.items()
+        }
+        return replace(table, values=values, has_escaped_ids=any("'" in bag for bag in ids))
+
+    @classmethod
+    def of_dict(
+        cls, column: str, value_of: dict[str, str] | dict[int, str], scratch: Scratch
+    ) -> "LabelTable":
+        """``column`` is ``labels`` or ``groups``."""
+        ids = np.array(list(map(str, value_of)), dtype=object)
+        columns = {column: np.array(list(value_of.values()), dtype=object)}
+        are_integers = isinstance(next(iter(value_of)), int)
+        table = cls._of(f"The argument {column}", ids, columns, scratch)
+        return replace(table, has_integer_ids=are_integers, must_list_all=True)
+
+    @classmethod
+    def _of(
+        cls, name: str, ids: Array, columns: dict[str, Array], scratch: Scratch
+    ) -> "LabelTable":
+        digests = digests_of(ids)
+        order = np.argsort(digests)
+        codes, values = {}, {}
+        for column, cells in columns.items():
+            code_of = {cell: code for code, cell in enumerate(dict.fromkeys(cells))}
+            codes[f"{column}_codes"] = np.array([code_of[c] for c in cells[order]], dtype=np.int32)
+            values[column] = np.array([*code_of, ""], dtype=object)
+        table = Bags.of_rows(digests[order].view(np.uint8).reshape(-1, 16), **codes)
+        return cls(name, scratch.save(table), values, ids[:3].tolist())
+
+    def beside(self, data: list[Roles]) -> "LabelTable":
+        """Names decide what the ids mean: numbered patients would match numbered slides."""
+        own = stem_of(self.roles.bag)
+        groups = {stem_of(roles.group) for roles in data} - {stem_of(roles.bag) for roles in data}
+        return replace(self, is_by_group=bool(own) and own in groups)
+
+    def applied_to(self, bags: Bags) -> tuple[Bags, Matches]:
+        """Its labels replace all of the bags' own. A bag keeps its group unless given another."""
+        table, ids = self.saved.load(), bags.column("groups" if self.is_by_group else "ids")
+        digests = np.asarray(table.instances).view("S16").ravel()
+        keys = np.array(list(map(by_value, ids)), dtype=object) if self.has_integer_ids else ids
+        is_found, rows = find(digests_of(keys), digests)
+        escaped_rows, literal_rows = [], {}
+        if self.has_escaped_ids:
+            literal_rows = {
+                int(row): bag
+                for row, bag in zip(rows[is_found], ids[is_found], strict=True)
+                if unescaped(bag) != bag
+            }
+            others = np.flatnonzero(~is_found)
+            spellings = np.array(list(map(escaped, ids[others])), dtype=object)
+            is_found[others], rows[others] = find(digests_of(spellings), digests)
+            escaped_rows = [rows[others[is_found[others]]]]
+        columns = {
+            column: distinct[np.where(is_found, table.columns[f"{column}_codes"][rows], -1)]
+            for column, distinct in self.values.items()
+        }
+        n_regrouped = 0
+        if "groups" in columns:
+            old, new = bags.column("groups"), columns["groups"]
+            columns["groups"] = np.where(new == "", old, new)
+            n_regrouped = int(((old != "") & (old != columns["groups"])).sum())
+        missing = ids[~is_found][:3].tolist()
+        group_rows = set(rows[is_found].tolist()) if self.is_by_group else set()
+        matches = Matches(
+            int(is_found.sum()), n_regrouped, missing, escaped_rows, literal_rows, group_rows
+        )
+        return bags.with_columns(**columns), matches
+
+    def report(self, matches: Matches, n_bags: int, default_label: str | None) -> None:
+        n_found, n_missing = matches.n_found, n_bags - matches.n_found
+        if n_found == 0:
+            fix = (
+                "Write them alike."
+                if self.is_by_group or self.must_list_all
+                else "If they are the same bags, write them alike. If it labels patients or other "
+                "groups of bags, name its column of ids as in the data, and give that name as "
+                "--group-column."
+            )
+            raise InputError(
+                f"{self.name} lists none of the bags: it has ids such as {listed(self.example_ids)}"
+                f", and the data such as {listed(matches.missing)}. {fix}"
+            )
+        self._check_no_row_is_shared(matches)
+        if self.must_list_all:
+            if n_missing:
+                raise InputError(
+                    f"{self.name} is matched to the bags by id, but lacks {n_missing:,} of the "
+                    f"{n_bags:,}, such as {listed(matches.missing)}. Give every bag an entry, "
+                    "which may be None."
+                )
+            return
+        if n_missing and default_label is None:
+            notify(
+                f"{self.name} lacks {n_missing:,} of the {n_bags:,} bags, now unlabelled. If it "
+                "lists only the flagged ones, give the others a class with --default-label."
+            )
+        if self.is_by_group:
+            inform(f"{self.name}: each bag gets the label of its {self.roles.bag!r}")
+        n_unused = self.saved.n_bags - (len(matches.group_rows) if self.is_by_group else n_found)
+        if n_unused > 0:
+            notify(f"{self.name} lists {n_unused:,} id(s) that no bag has.")
+        if matches.n_regrouped:
+            notify(
+                f"{self.name} puts {matches.n_regrouped:,} bag(s) in other groups than they had."
+            )
+
+    def _check_no_row_is_shared(self, matches: Matches) -> None:
+        for rows in matches.escaped_rows if matches.literal_rows else ():
+            if shared := matches.literal_rows.keys() & rows.tolist():
+                bag = matches.literal_rows[min(shared)]
+                raise InputError(
+                    f"{self.name}: {bag!r} could be the bag of that id, or {unescaped(bag)!r} with "
+                    "the apostrophe that a .csv result puts in. List each under its exact id, as "
+                    "--raw and Parquet do."
+                )

@@ -1,0 +1,132 @@
+"""How good predictions are."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from tami_dask.data.bags import Array
+
+METRICS = {
+    "accuracy": "Accuracy",
+    "balanced_accuracy": "Balanced accuracy",
+    "precision": "Precision",
+    "recall": "Recall",
+    "f1": "F1",
+    "average_precision": "Average precision",
+    "roc_auc": "ROC AUC",
+}
+"""The attributes of `Scores` that are reported, with their headings. Each runs from 0 to 1."""
+
+_STEPS = np.linspace(0, 1, 101)
+
+
+def decide(scores: Array) -> tuple[Array, Array]:
+    """Each bag's class code, and the one score that is reported with it."""
+    if scores.shape[1] == 1:
+        return (scores[:, 0] > 0).astype(np.intp), scores[:, 0]
+    return scores.argmax(axis=1), scores.max(axis=1)
+
+
+@dataclass(frozen=True, eq=False)
+class Scores:
+    """Of the positive class if there are two classes, and otherwise means over the classes.
+
+    The figures that need a ranking are None if all bags are of one class.
+    """
+
+    confusion: Array
+    """A row per true class, and a column per predicted one."""
+    positive: int | None
+    roc_auc: float | None = None
+    average_precision: float | None = None
+    roc: Array | None = None
+    """The true positive rate at 101 false positive rates from 0 to 1."""
+    precision_recall: Array | None = None
+    """The precision at 101 recalls from 0 to 1."""
+
+    @classmethod
+    def of(
+        cls,
+        targets: Array,
+        predictions: Array,
+        margins: Array,
+        positive: int | None,
+        *,
+        sample: Array | slice = slice(None),
+        weights: Array | None = None,
+    ) -> "Scores":
+        """``margins`` has a row for each bag of the ``sample``, and a column for each class.
+
+        With two classes it has only the last one's.
+        """
+        confusion = confusion_of(targets, predictions, max(margins.shape[1], 2), weights)
+        targets, weights = targets[sample], None if weights is None else weights[sample]
+        present = np.unique(targets)
+        if len(present) < 2:
+            return cls(confusion, positive)
+        if positive is None:
+            rankings = [_ranking(targets == code, margins[:, code], weights) for code in present]
+        else:
+            rankings = [_ranking(targets == positive, sign_of(positive) * margins[:, 0], weights)]
+        area, precision, *curves = (np.mean(each, axis=0) for each in zip(*rankings, strict=True))
+        return cls(confusion, positive, float(area), float(precision), *curves)
+
+    @property
+    def accuracy(self) -> float:
+        return float(self.confusion.trace() / self.confusion.sum())
+
+    @property
+    def balanced_accuracy(self) -> float:
+        counts = self.confusion.sum(axis=1)
+        return float(np.mean(self.confusion.diagonal()[counts > 0] / counts[counts > 0]))
+
+    @property
+    def precision(self) -> float:
+        """0 for a class that is never predicted."""
+        return self._hits_over(self.confusion.sum(axis=0))
+
+    @property
+    def recall(self) -> float:
+        return self._hits_over(self.confusion.sum(axis=1))
+
+    @property
+    def f1(self) -> float:
+        return self._hits_over(self._mentions / 2)
+
+    @property
+    def _mentions(self) -> Array:
+        return self.confusion.sum(axis=0) + self.confusion.sum(axis=1)
+
+    def _hits_over(self, totals: Array) -> float:
+        by_class = self.confusion.diagonal() / np.where(totals > 0, totals, 1)
+        return float(
+            by_class[self._mentions > 0 if self.positive is None else self.positive].mean()
+        )
+
+
+def confusion_of(
+    targets: Array, predictions: Array, n_classes: int, weights: Array | None = None
+) -> Array:
+    cells = targets.astype(np.int64) * n_classes + predictions
+    return np.bincount(cells, weights, n_classes**2).reshape(n_classes, n_classes)
+
+
+def sign_of(code: int) -> int:
+    """The sign of the scores that speak for one of two classes."""
+    return 1 if code else -1
+
+
+def _ranking(
+    is_positive: Array, margins: Array, weights: Array | None
+) -> tuple[float, float, Array, Array]:
+    """The ROC AUC, the average precision, and their two curves."""
+    from sklearn.metrics import precision_recall_curve, roc_curve
+
+    false_rates, true_rates, _ = roc_curve(is_positive, margins, sample_weight=weights)
+    # Nudged, so that a rate which lies on a vertical step always takes its top.
+    roc = np.interp(_STEPS + 1e-12, false_rates, true_rates)
+    precisions, recalls, _ = precision_recall_curve(is_positive, margins, sample_weight=weights)
+    average_precision = -np.diff(recalls) @ precisions[:-1]
+    first_to_reach = np.searchsorted(-recalls, -np.maximum(_STEPS - 1e-12, 1e-12)) - 1
+    area = np.trapezoid(true_rates, false_rates)
+    return float(area), float(average_precision), roc, precisions[first_to_reach]

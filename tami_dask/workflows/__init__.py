@@ -1,1 +1,0 @@
-"""Each command, from its inputs to its outputs."""

@@ -23,7 +23,7 @@ from tami_dask.data.schema import Schema
 from tami_dask.engine.corpus import Corpus
 from tami_dask.engine.engine import Engine
 from tami_dask.engine.shards import MemoryShard
-from tami_dask.solvers import lanes
+from tami_dask.solvers import incremental
 from tami_dask.solvers.incremental import solve_incrementally
 from tami_dask.solvers.problem import Problem
 
@@ -50,7 +50,7 @@ def compare_solvers(name: str, method: TAMI, splits: Sequence[tuple[Corpus, Corp
         np.mean(
             [
                 BagClassifier(method, solver=solver)
-                .learn(training, engine)
+                .fit_corpus(training, engine)
                 .score(test, test.labels)
                 for training, test in splits
             ]
@@ -73,7 +73,7 @@ def compare_lanes(n_bags: int = 1_000_000, n_words: int = 2**18) -> None:
     training = Bags.of_rows(rows[:n_bags], target=y[:n_bags])
     vectors = Corpus([MemoryShard(training)], Schema.of(rows))
     for most in 1, 10:
-        with patch.object(lanes, "MOST_LANES", most):
+        with patch.object(incremental, "MOST_LANES", most):
             engine = Engine(block_bytes=vectors.nbytes // 19)
             line, epochs = solve_incrementally(
                 vectors, Problem(np.ones(2), 1, 0), None, 100, engine

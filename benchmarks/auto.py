@@ -17,7 +17,7 @@ from tami_dask import Auto, Notice, read_bags
 from tami_dask.commands.demo import digit_bags
 from tami_dask.engine.corpus import Corpus
 from tami_dask.models.base import BagModel
-from tami_dask.models.registry import assemble, method_names
+from tami_dask.models.registry import METHODS, assemble
 
 
 def splits_of(task: str, data: Path) -> list[tuple[Corpus, Corpus]]:
@@ -54,7 +54,7 @@ def main() -> None:
     for task in arguments.tasks:
         print(task)
         splits = splits_of(task, arguments.data)
-        models = {name: assemble(name, {}, {}) for name in reversed(method_names())}
+        models = {name: assemble(name, {}, {}) for name in reversed(list(METHODS))}
         models |= Auto().candidates(splits[0][0].schema.n_features)
         found = {name: measure(name, models[name], splits) for name in arguments.only or models}
         if "auto" in found and len(found) > 1:

@@ -13,7 +13,7 @@ from watching import folder_with_room, watch
 from tami_dask import ingest, load_model
 from tami_dask.commands.demo import digit_bags
 from tami_dask.engine.corpus import Corpus
-from tami_dask.models.registry import method_names
+from tami_dask.models.registry import METHODS
 
 N_TEST_BAGS, N_WORDS, WORDS_PER_POST = 4_000, 50_000, 20
 
@@ -47,14 +47,14 @@ def main() -> None:
     makers = {"digits": digits, "text": text}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", choices=makers)
-    parser.add_argument("--method", action="append", choices=method_names())
+    parser.add_argument("--method", action="append", choices=list(METHODS))
     parser.add_argument("--bags", action="append", type=int)
     arguments = parser.parse_args()
     failures = []
     for n_bags in arguments.bags or [10_000, 100_000]:
         with folder_with_room(8e-5 * n_bags) as folder:
             training, test = makers[arguments.data](n_bags, folder)
-            for name in arguments.method or method_names():
+            for name in arguments.method or list(METHODS):
                 print(f"{name}, {n_bags:,} bags, {training.nbytes / 1e6:.0f} MB", flush=True)
                 model = folder / f"{name}.model"
                 if watch("1GB", "fit", training.store_path, "--method", name, "--out", model):

@@ -70,7 +70,13 @@ def newsgroups(data: Path) -> None:
 
 
 def chance(data: Path) -> None:
-    show(evaluate(data.glob("paper/*"), METHODS, "--shuffle-labels"))
+    show(
+        evaluate(
+            data.glob("paper/*"),
+            [name for name in METHODS if name not in ("witness", "auto")],
+            "--shuffle-labels",
+        )
+    )
 
 
 def main() -> None:

@@ -20,12 +20,12 @@ if TYPE_CHECKING:
     from tami_dask.methods.mivlad import MiVLAD
     from tami_dask.methods.simple_mi import SimpleMI
     from tami_dask.methods.tami import TAMI
+    from tami_dask.models.auto import Auto
     from tami_dask.models.classifier import BagClassifier
     from tami_dask.models.eldb import ELDB
-    from tami_dask.models.saving import load_model
-    from tami_dask.models.selection.auto import Auto
-    from tami_dask.models.selection.search import Search
-    from tami_dask.models.witness.model import Witness
+    from tami_dask.models.registry import load_model
+    from tami_dask.models.search import Search
+    from tami_dask.models.witness import Witness
 
 __all__ = [
     "ELDB",
@@ -63,14 +63,14 @@ _HOMES = {
     "SimpleMI": "methods.simple_mi",
     "BagClassifier": "models.classifier",
     "MinMax": "methods.min_max",
-    "Auto": "models.selection.auto",
-    "Search": "models.selection.search",
-    "Witness": "models.witness.model",
+    "Auto": "models.auto",
+    "Search": "models.search",
+    "Witness": "models.witness",
     "InputError": "data.errors",
     "JobError": "data.errors",
     "Notice": "data.errors",
     "ingest": "io.api",
-    "load_model": "models.saving",
+    "load_model": "models.registry",
     "open_store": "engine.corpus",
     "read_bags": "io.api",
 }

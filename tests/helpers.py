@@ -10,8 +10,15 @@ import numpy as np
 import pytest
 from scipy import sparse
 
+from tami_dask.models.eldb import DiscriminativeBags
+from tami_dask.models.registry import METHODS
 from tami_dask.store.places import files_in, parts_below
 
+EMBEDDINGS = {
+    name: DiscriminativeBags if name == "eldb" else method
+    for name, method in METHODS.items()
+    if name not in ("witness", "auto")
+}
 ROOT = Path(__file__).parent.parent
 
 poor_model = pytest.mark.filterwarnings(

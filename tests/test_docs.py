@@ -6,7 +6,8 @@ import shlex
 import numpy as np
 import pytest
 
-from tami_dask.models.registry import SVM_PARAMETERS, assemble, method_names, parameters_of
+from tami_dask.models.base import SVM_PARAMETERS
+from tami_dask.models.registry import METHODS, assemble
 from tests.helpers import ROOT, labelled_bags, text_bags, write_json_lines, write_table
 
 PAGES = [
@@ -46,7 +47,7 @@ def test_links_lead_somewhere(page):
 def test_every_setting_is_documented():
     names = "methods", "other-methods", "witness", "auto", "rare-classes"
     pages = "".join((ROOT / f"docs/{name}.md").read_text() for name in names)
-    documented = set(re.findall(r"^\| `(\w+)` \|", pages, re.M)) - set(method_names())
+    documented = set(re.findall(r"^\| `(\w+)` \|", pages, re.M)) - set(METHODS)
     documented -= {"f1", "none"}  # Values of threshold.
-    settings = {key for name in method_names() for key in parameters_of(assemble(name, {}, {}))[0]}
+    settings = {key for name in METHODS for key in assemble(name, {}, {}).parameters()[0]}
     assert documented == settings | set(SVM_PARAMETERS)

@@ -24,14 +24,13 @@ from watching import folder_with_room
 from races import baselines
 from races.timing import in_turns, report
 from tami_dask import BagClassifier, ingest, load_model
-from tami_dask.engine import bundles
+from tami_dask.engine import dask_executor
 from tami_dask.engine.checkpoints import Checkpoints
-from tami_dask.engine.clusters import open_executor
+from tami_dask.engine.clusters import Resources, open_executor
 from tami_dask.engine.corpus import Corpus
 from tami_dask.engine.dask_executor import DaskExecutor
 from tami_dask.engine.engine import Engine, engine_for
 from tami_dask.engine.progress import Progress
-from tami_dask.engine.resources import Resources
 
 N_ROUNDS, N_BAGS = 3, 250_000
 
@@ -153,11 +152,13 @@ def dispatch(_: Path) -> None:
     with folder_with_room(0.1) as folder, _cluster(2) as client:
         executor = DaskExecutor(lambda: client)
         list(executor.map(abs, range(100)))
-        with mock.patch.object(bundles, "MOST_ITEMS", 1):
+        with mock.patch.object(dask_executor, "MOST_ITEMS", 1):
             print(f"A task: {milliseconds_each(executor.map(abs, range(1_000))):.1f} ms of CPU")
         engine = Engine(executor, checkpoints=Checkpoints(folder))
-        each = milliseconds_each(engine.run(None, len, 10_000 * ["a shard"]))
-        print(f"A shard in a bundle of {bundles.MOST_ITEMS}, with its checkpoint: {each:.1f} ms")
+        each = milliseconds_each(engine.run("lengths", len, 10_000 * ["a shard"]))
+        print(
+            f"A shard in a bundle of {dask_executor.MOST_ITEMS}, with its checkpoint: {each:.1f} ms"
+        )
 
 
 @contextmanager

@@ -14,7 +14,7 @@ from races.timing import in_turns, report, require_agreement
 from tami_dask import ISK, TAMI, read_bags
 from tami_dask.data.bags import Array, Bags, Matrix, csr, offsets_of, stack
 from tami_dask.engine.shards import Joined
-from tami_dask.kernels.prototypes import prototype_rows
+from tami_dask.kernels.density import prototype_rows
 from tami_dask.kernels.residuals import residual_vectors
 
 N_ROUNDS = 9
@@ -85,7 +85,9 @@ def isk(_: Path) -> None:
 
     with threadpool_limits(1):
         found = pooled()
-        cosines = (found * ours.embed(block)).sum(axis=1) / np.sqrt((found**2).sum(axis=1))
+        cosines = (found * ours.transform_block(block)).sum(axis=1) / np.sqrt(
+            (found**2).sum(axis=1)
+        )
         require_agreement("vectors", np.mean(cosines > 0.999))
-        times = in_turns(5, pooled, lambda: ours.embed(block))
+        times = in_turns(5, pooled, lambda: ours.transform_block(block))
         report("ISK's mapping", *times * 1e6 / len(bags), "5", "µs a bag")

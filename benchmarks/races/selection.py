@@ -20,9 +20,7 @@ from tami_dask.data.schema import Schema
 from tami_dask.engine.corpus import Corpus
 from tami_dask.engine.engine import Engine
 from tami_dask.engine.scratch import Scratch
-from tami_dask.methods.peak_measures import packed
-from tami_dask.methods.peaks_approximate import approximate_peaks
-from tami_dask.methods.peaks_exact import exact_peaks
+from tami_dask.methods.density_peaks import approximate_peaks, exact_peaks, packed
 
 N_CLUSTERS = 20
 

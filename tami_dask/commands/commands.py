@@ -197,7 +197,7 @@ def fit(
     """Train a model."""
     with reporting() as display, computing.head_start():
         from tami_dask.commands.fit import Fit
-        from tami_dask.models.settings import build_models
+        from tami_dask.models.registry import build_models
 
         (model,) = build_models([method], parse_settings(settings or []), seed)
         step = Fit(reading.data([data]), out, model, keep_text, overwrite=overwrite)
@@ -284,7 +284,7 @@ def evaluate(
     """Cross-validate methods on data sets, and compare them."""
     with reporting() as display, computing.head_start():
         from tami_dask.commands.evaluate import Evaluate, protocol_for
-        from tami_dask.models.settings import build_models
+        from tami_dask.models.registry import build_models
 
         step = Evaluate(
             build_models(methods or ["tami"], parse_settings(settings or []), seed),

@@ -92,10 +92,10 @@ class Input:
         assert self.store is not None
         return self.store.nbytes
 
-    def open(self, engine: Engine) -> BagStore:
+    def open(self, engine: Engine, phase: str = "ingest") -> BagStore:
         """Files are ingested into the work folder, so all data takes one path from here on."""
         if self.files is not None:
-            return write_temporary(self.files, self.layout, engine)
+            return write_temporary(self.files, self.layout, engine, phase)
         assert self.store is not None
         engine.executor.require_readable(self.store.path)
         return self.store

@@ -8,10 +8,10 @@ import numpy as np
 from tami_dask.commands.runs import passing_run
 from tami_dask.data.bags import Array
 from tami_dask.data.errors import inform
+from tami_dask.engine.clusters import Resources
 from tami_dask.engine.corpus import Corpus, open_store
 from tami_dask.engine.engine import Engine
 from tami_dask.engine.progress import Progress
-from tami_dask.engine.resources import Resources
 from tami_dask.engine.sampling import generator
 from tami_dask.io.destinations import write_source
 from tami_dask.io.layout import Layout
@@ -19,7 +19,7 @@ from tami_dask.io.sources import BagsInMemory
 from tami_dask.methods.tami import TAMI
 from tami_dask.models.classifier import BagClassifier
 from tami_dask.models.metrics import decide
-from tami_dask.models.saving import load_model
+from tami_dask.models.registry import load_model
 from tami_dask.store.places import Place
 from tami_dask.store.publishing import Destination
 
@@ -79,7 +79,7 @@ def demo(
         for name, method in MODELS.items():
             inform(f"Training with {name} pooling and {method.n_representatives} representatives")
             path = out / f"{name}.model"
-            BagClassifier(method).learn(training, engine).save(path, overwrite=overwrite)
+            BagClassifier(method).fit_corpus(training, engine).save(path, overwrite=overwrite)
             model = load_model(path)
             codes = [decide(scores)[0] for _, scores in model.score_blocks(test, engine)]
             accuracies[name] = float(

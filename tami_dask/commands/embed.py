@@ -23,11 +23,6 @@ class Embed(DataStep):
     def inputs(self) -> list[str]:
         return [self.model, *super().inputs]
 
-    @property
-    def resumes(self) -> bool:
-        """Its checkpoints would be as large as its result."""
-        return False
-
     def check(self) -> None:
         self._destination.check()
 
@@ -39,8 +34,10 @@ class Embed(DataStep):
             return False
         corpus = method.conformed(Corpus.of_store(store), self.data.name)
         blocks = method.blocks_of(corpus, engine.block_bytes)
-        vectors = engine.map("vectors", partial(method.block_of_vectors, "ids"), blocks)
-        with self._destination.draft() as draft:
+        engine = engine.resuming("embedding", origin)
+        saved = engine.persist("vectors", partial(method.block_of_vectors, "ids"), blocks)
+        with run.progress.stage("saving"), self._destination.draft() as draft:
+            vectors = (shard.load() for shard in saved)
             write_vectors(draft, vectors, (len(corpus), method.n_outputs), origin)
         return True
 

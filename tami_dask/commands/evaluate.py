@@ -23,8 +23,8 @@ from tami_dask.evaluation.datasets import Dataset
 from tami_dask.evaluation.report import html_report
 from tami_dask.evaluation.results import Evaluation, Protocol
 from tami_dask.models.base import BagModel
-from tami_dask.models.json_values import parameters_to_json
-from tami_dask.models.registry import name_of, settings_digest, settings_of
+from tami_dask.models.registry import settings_digest, settings_of
+from tami_dask.models.saving import parameters_to_json
 from tami_dask.store.bag_store import BagStore
 from tami_dask.store.digests import json_digest
 from tami_dask.store.places import Place, place_of
@@ -72,8 +72,12 @@ class Evaluate(Step):
     def outputs(self) -> list[Place]:
         return [file.output.path for file in self._files()]
 
+    @property
+    def resumes(self) -> bool:
+        return True
+
     def settings(self) -> dict[str, Any]:
-        methods = {name_of(m): parameters_to_json(settings_of(m)) for m in self.models}
+        methods = {m.method_name: parameters_to_json(settings_of(m)) for m in self.models}
         return {**asdict(self.protocol), "methods": methods, **self.data[0].settings()}
 
     def check(self) -> None:
@@ -88,6 +92,7 @@ class Evaluate(Step):
         due = [file for file in self._files() if not file.holds(origin)]
         if self._files() and not due and not self.always_shows:
             return False
+        engine = engine.resuming("evaluation", origin)
         evaluation, failures = cross_validate(datasets, self.models, self.protocol, engine)
         if evaluation.results and self.show is not None:
             self.show(evaluation)
@@ -106,7 +111,9 @@ class Evaluate(Step):
         for name, each, source in zip(_names(self.data), self.data, inputs, strict=True):
             store = _open(each, source, engine)
             run.input_digests[each.name] = store.digest
-            held_out = Input.of(test, store.schema).open(engine) if test else None
+            held_out = (
+                Input.of(test, store.schema).open(engine, f"test set of {name}") if test else None
+            )
             if test and held_out:
                 run.input_digests[test.name] = held_out.digest
             with blaming(name):
@@ -166,7 +173,7 @@ def _names(data: Sequence[Data]) -> list[str]:
 
 def _open(data: Data, source: Input, engine: Engine) -> BagStore:
     try:
-        return source.open(engine)
+        return source.open(engine, f"ingest of {data.name}")
     except InputError as error:
         if source.store is None and place_of(data.name).is_dir():
             folder = data.name.rstrip("/")

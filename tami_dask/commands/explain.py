@@ -15,7 +15,7 @@ from tami_dask.data.classes import spell_all
 from tami_dask.data.errors import inform, notify
 from tami_dask.engine.corpus import Corpus
 from tami_dask.evaluation.highlights import highlights_of, highlights_page
-from tami_dask.models.explanation import Explainer, Verdicts
+from tami_dask.models.explanation import Contributions, Explainer
 from tami_dask.store.digests import json_digest
 from tami_dask.store.places import Place, place_of
 
@@ -61,7 +61,10 @@ class Explain(DataStep):
             page = None
         engine = engine.resuming("explanation", [origin, self.top, page is None])
 
-        explainer, names = Explainer(model.method_, model.machines_), spell_all(model.class_order_)
+        explainer, names = (
+            Explainer(model.method_, model.classifier_),
+            spell_all(model.class_order_),
+        )
         blocks = explainer.blocks_of(Corpus.of_store(store), engine, len(names), self.data.name)
         inform(remark := _remark(explainer, names.tolist()))
         if model.focus is not None and (self.top or page):
@@ -75,7 +78,7 @@ class Explain(DataStep):
             explainer, len(names), model.focus, self.top, wants_highlights=page is not None
         )
         results = engine.map("contributions", task, [block.with_texts() for block in blocks])
-        best: list[Verdicts] = []
+        best: list[Contributions] = []
 
         def rows() -> Iterator[Block]:
             for listed, highlights in results:
@@ -120,17 +123,17 @@ class _Task:
     top: int | None
     wants_highlights: bool
 
-    def __call__(self, bags: Bags) -> tuple[Verdicts, Verdicts | None]:
+    def __call__(self, bags: Bags) -> tuple[Contributions, Contributions | None]:
         """What goes in the table, and what may go on the page."""
         scores, contributions = self.explainer.explain_block(bags)
-        verdicts = Verdicts.of(bags, scores, contributions, self.focus)
+        verdicts = Contributions.of(bags, scores, contributions, self.focus)
         return (
             verdicts if self.top is None else verdicts.strongest(self.top),
             highlights_of([verdicts], self.n_classes) if self.wants_highlights else None,
         )
 
 
-def _rows_of(verdicts: Verdicts) -> Iterator[Block]:
+def _rows_of(verdicts: Contributions) -> Iterator[Block]:
     bags, owners, places = verdicts.bags, verdicts.bags.owners, verdicts.places
     for start in range(0, len(owners), _ROWS_AT_A_TIME):
         rows = slice(start, start + _ROWS_AT_A_TIME)

@@ -11,11 +11,10 @@ from tami_dask.data.classes import spell_all
 from tami_dask.data.errors import inform
 from tami_dask.engine.corpus import Corpus
 from tami_dask.models.base import BagModel
-from tami_dask.models.json_values import parameters_to_json
 from tami_dask.models.quality import summary
-from tami_dask.models.registry import name_of, settings_digest, settings_of
-from tami_dask.models.saving import write_into
-from tami_dask.models.selection.results import table_of
+from tami_dask.models.registry import settings_digest, settings_of
+from tami_dask.models.saving import parameters_to_json, write_into
+from tami_dask.models.selection import table_of
 from tami_dask.store.digests import json_digest
 from tami_dask.store.places import place_of
 from tami_dask.store.publishing import Destination
@@ -32,7 +31,7 @@ class Fit(DataStep):
     """Whether the model may name and quote training bags, as TAMI does its representatives."""
 
     def settings(self) -> dict[str, Any]:
-        method = {"method": name_of(self.model), "seed": self.model.seed()}
+        method = {"method": self.model.method_name, "seed": self.model.seed()}
         text = {"keep_text": True} if self.keep_text else {}
         return method | parameters_to_json(settings_of(self.model)) | super().settings() | text
 
@@ -51,7 +50,7 @@ class Fit(DataStep):
             return False
         if text := store.schema.text:
             store = replace(store, schema=replace(store.schema, text=with_commit(text)))
-        self.model.learn(Corpus.of_store(store), engine.resuming("fit", origin), assess=True)
+        self.model.fit_corpus(Corpus.of_store(store), engine.resuming("fit", origin), assess=True)
         if self.model.search_:
             inform("\n".join(["On held-out training bags:", *table_of(self.model.search_)]))
         with run.progress.stage("saving"), self._destination.draft() as draft:

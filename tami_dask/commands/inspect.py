@@ -6,10 +6,9 @@ from tami_dask.commands.data import Data
 from tami_dask.commands.runs import passing_run
 from tami_dask.data.classes import NO_LABEL, Classes, spell
 from tami_dask.data.errors import DamagedDataError
-from tami_dask.engine.clusters import open_executor
+from tami_dask.engine.clusters import Resources, open_executor
 from tami_dask.engine.progress import Progress
-from tami_dask.engine.resources import Resources
-from tami_dask.models.json_values import parameters_from_json
+from tami_dask.models.saving import parameters_from_json
 from tami_dask.store.bag_store import BagStore
 from tami_dask.store.manifests import kind_of, read_manifest
 from tami_dask.store.places import place_of

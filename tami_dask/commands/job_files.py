@@ -21,7 +21,7 @@ from tami_dask.data.checks import check_count
 from tami_dask.data.errors import InputError, blaming, did_you_mean
 from tami_dask.io.inputs import matches_of
 from tami_dask.models.base import BagModel
-from tami_dask.models.settings import build_models
+from tami_dask.models.registry import build_models
 from tami_dask.store.places import Place, is_url, lies_in, place_of
 
 _READING = types_of(Reading)

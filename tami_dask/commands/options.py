@@ -14,7 +14,7 @@ from tami_dask.store.places import place_of
 
 if TYPE_CHECKING:
     from tami_dask.commands.data import Data
-    from tami_dask.engine.resources import Resources
+    from tami_dask.engine.clusters import Resources
 
 DataArgument = Annotated[
     str, typer.Argument(metavar="DATA", help="A store, or a file, folder or quoted glob to read.")
@@ -223,12 +223,12 @@ class Computing:
         """Let the workers that were asked for load their libraries while the command does."""
         if self.workers is None and self.memory_limit is None:
             return nullcontext()
-        from tami_dask.engine.forking import source_of_workers
+        from tami_dask.engine.workers import source_of_workers
 
         return source_of_workers(for_models=for_models)
 
     def resources(self) -> "Resources":
-        from tami_dask.engine.resources import Resources
+        from tami_dask.engine.clusters import Resources
 
         return Resources(
             self.workers,

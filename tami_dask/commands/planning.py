@@ -17,9 +17,9 @@ from tami_dask.data.errors import InputError, held_messages
 from tami_dask.data.schema import Schema
 from tami_dask.engine.executors import IMPORT_BYTES
 from tami_dask.engine.sorting import FAN_OUT
-from tami_dask.methods.sizes import Sizes
 from tami_dask.models.base import BagModel
-from tami_dask.models.svm_model import SVMModel
+from tami_dask.models.classifier import SVMModel
+from tami_dask.models.sizes import Sizes, planned_vector
 from tami_dask.store.manifests import read_manifest
 from tami_dask.store.places import place_of
 
@@ -134,7 +134,7 @@ def _to_explain(top: int | None, sizes: Sizes) -> Needs:
 
 def _to_fit(model: BagModel, source: Source) -> Needs:
     sizes = source.sizes
-    length, vector_bytes = model.planned_vector(sizes)
+    length, vector_bytes = planned_vector(model, sizes)
     may_scale = not isinstance(model, SVMModel) or bool(model.svm.scaling)
     # As they are made, in up to two rounds of mixing, mixed, and scaled.
     n_copies = 3 + (sizes.n_bags * vector_bytes > FAN_OUT * BLOCK_BYTES) + may_scale

@@ -7,7 +7,7 @@ from tami_dask.data.errors import InputError
 from tami_dask.evaluation.decision_plot import DecisionGraph, decision_plot
 from tami_dask.evaluation.figures import Format
 from tami_dask.methods.tami import TAMI
-from tami_dask.models.saving import load_model
+from tami_dask.models.registry import load_model
 from tami_dask.store.manifests import is_zarr, read_manifest
 from tami_dask.store.places import place_of
 

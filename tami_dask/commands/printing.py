@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
 
-from tami_dask.evaluation.labels import printable, shortened
+from tami_dask.evaluation.pages import printable, shortened
 
 if TYPE_CHECKING:
     from tami_dask.evaluation.results import Evaluation
@@ -30,7 +30,7 @@ def _lines_of(description: Mapping[str, Any]) -> Iterator[str]:
         elif name == "representative_texts" and value:
             lines = _quotations(description["representative_ids"], value)
         elif name == "search":
-            from tami_dask.models.selection.results import table_of
+            from tami_dask.models.selection import table_of
 
             lines = list(table_of(value))
         elif name == "members":

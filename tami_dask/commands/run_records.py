@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from tami_dask.data.errors import InputError, JobError
-from tami_dask.engine.permissions import naming_other_users
+from tami_dask.engine.scratch import naming_other_users
 from tami_dask.store import claims
 from tami_dask.store.digests import json_digest
 from tami_dask.store.places import Place, entries_of, write_whole

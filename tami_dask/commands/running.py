@@ -11,9 +11,8 @@ from tami_dask.commands.runs import Cluster, Run
 from tami_dask.commands.steps import Job, Step
 from tami_dask.data.errors import DamagedDataError, InputError, JobError, OccupiedError, inform
 from tami_dask.engine.checkpoints import forget_damaged, holds_checkpoints
-from tami_dask.engine.permissions import mode_in, naming_other_users, restrict
 from tami_dask.engine.progress import Progress
-from tami_dask.engine.scratch import WORK_PREFIX, work_folder
+from tami_dask.engine.scratch import WORK_PREFIX, mode_in, naming_other_users, restrict, work_folder
 from tami_dask.store.claims import Claim, claimed
 from tami_dask.store.manifests import drafts_folder
 from tami_dask.store.places import Place, lies_in, place_of, remove, remove_if_empty

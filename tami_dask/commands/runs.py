@@ -8,13 +8,11 @@ from typing import TYPE_CHECKING
 
 from tami_dask.commands.data import Data, Input
 from tami_dask.data.schema import Schema
-from tami_dask.engine.clusters import open_executor
+from tami_dask.engine.clusters import Resources, open_executor
 from tami_dask.engine.engine import Engine
 from tami_dask.engine.executors import Executor, InProcess
-from tami_dask.engine.permissions import SHARING_HINT, mode_in
 from tami_dask.engine.progress import Progress
-from tami_dask.engine.resources import Resources
-from tami_dask.engine.scratch import Scratch, work_folder
+from tami_dask.engine.scratch import SHARING_HINT, Scratch, mode_in, work_folder
 from tami_dask.store.bag_store import BagStore
 from tami_dask.store.model_store import model_digest
 from tami_dask.store.places import Place, place_of
@@ -68,7 +66,7 @@ class Run:
         return store, engine
 
     def load_model(self, location: str) -> "BagModel":
-        from tami_dask.models.saving import load_model  # An ingest does without scikit-learn.
+        from tami_dask.models.registry import load_model  # An ingest does without scikit-learn.
 
         self.input_digests[location] = model_digest(place_of(location))
         return load_model(location)

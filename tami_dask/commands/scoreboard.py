@@ -6,7 +6,7 @@ from statistics import fmean
 
 from rich.cells import cell_len
 
-from tami_dask.evaluation.labels import printable
+from tami_dask.evaluation.pages import printable
 from tami_dask.evaluation.results import Evaluation, Result
 from tami_dask.models.metrics import METRICS
 

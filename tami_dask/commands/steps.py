@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 
 from tami_dask.commands.data import Data
 from tami_dask.commands.runs import Run
-from tami_dask.engine.resources import Resources
+from tami_dask.engine.clusters import Resources
 from tami_dask.store.digests import json_digest
 from tami_dask.store.manifests import work_dir_beside
 from tami_dask.store.places import Place, place_of

@@ -36,9 +36,8 @@ def detach(job: Job, progress: Progress) -> None:
 
 
 def _start_on_cluster(job: Job, progress: Progress) -> bytes:
-    from tami_dask.engine.dask_executor import DaskExecutor
+    from tami_dask.engine.dask_executor import DaskExecutor, talking_to
     from tami_dask.engine.preflight import check_workers_share, scheduler_trouble
-    from tami_dask.engine.waiting import talking_to
 
     with open_executor(job.resources, 0, progress) as executor:
         assert isinstance(executor, DaskExecutor)

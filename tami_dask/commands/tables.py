@@ -14,7 +14,7 @@ import pyarrow as pa
 from tami_dask.commands.files import FileOutput
 from tami_dask.data.bags import Array
 from tami_dask.data.formulas import without_formulas
-from tami_dask.evaluation.labels import printable
+from tami_dask.evaluation.pages import printable
 
 Block = dict[str, Array]
 Writer = Callable[[Any, Iterable[Block]], None]

@@ -24,10 +24,9 @@ def kernels_warming_up() -> Iterator[None]:
 def _compile() -> None:
     import numpy as np
 
+    from tami_dask.kernels.density import prototype_rows
     from tami_dask.kernels.distances import squared_distances
-    from tami_dask.kernels.gram import Gram
-    from tami_dask.kernels.panels import Panels
-    from tami_dask.kernels.prototypes import prototype_rows
+    from tami_dask.kernels.references import Gram, Panels
     from tami_dask.kernels.residuals import residual_vectors
 
     rows, offsets = np.eye(3, dtype=np.float32), np.array([0, 3])

@@ -1,19 +1,27 @@
 """The results of a run's tasks, kept so that a later run of the same work can skip them.
 
-A run asks the engine for the same things in the same order every time, so a result is known by
-the number of the request and its own number within it. The folder's name stands for all else.
+A checkpoint is known by the name of its stage, and by a digest of the task and its inputs. So the
+order of the stages does not matter.
 """
 
-import copy
-from collections.abc import Callable, Iterator, Sequence
+import copyreg
+import json
+import re
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, fields, is_dataclass
+from types import FunctionType
 from typing import Any
 
+import numpy as np
+from scipy import sparse
+
 from tami_dask.data.errors import DamagedDataError
-from tami_dask.engine.executors import Executor, Result
+from tami_dask.engine.executors import Executor, InProcess, Result
+from tami_dask.engine.progress import Progress
 from tami_dask.engine.serialization import dumps, loads
-from tami_dask.store.digests import bytes_digest
+from tami_dask.store.digests import bytes_digest, json_digest
 from tami_dask.store.places import Place, entries_of, write_whole
 from tami_dask.store.records import Record
 
@@ -31,7 +39,8 @@ class Checkpoint:
     place: Place | None = None
 
     def save(self, value: Any) -> None:
-        if self.place is not None:
+        """An error is not kept: the next run may have more room."""
+        if self.place is not None and not isinstance(value, Exception):
             content = dumps(value, self.place.parent.parent)
             write_whole(self.place, self._digest(content) + content)
 
@@ -57,40 +66,40 @@ class Checkpoint:
 
 
 class Checkpoints:
+    """Those of one phase of a run. Without a folder, nothing is kept."""
+
     def __init__(self, folder: Place | None = None) -> None:
         self._folder = None if folder is None else folder / FOLDER
         saved = [] if self._folder is None else _saved_in(self._folder)
         self._found = {place.name for place in saved}
-        self._prefix, self._n_requests = "", 0
+        self._uses = Counter[str]()
 
     @property
     def has_earlier_work(self) -> bool:
         return bool(self._found)
 
-    def reserve(self) -> Checkpoint:
-        """For a state that is saved again and again, such as after each epoch."""
-        return self._at(self._next_request())
-
-    def branch(self, name: str) -> "Checkpoints":
-        """For work that may differ from run to run. ``name`` tells the variants apart."""
-        branch = copy.copy(self)
-        branch._prefix, branch._n_requests = f"{self._next_request()}-{name}-", 0
-        return branch
+    def of(self, stage: str, inputs: Any) -> Checkpoint:
+        """For a stage with a single result, or with a state that is saved again and again."""
+        return Checkpoint(self._folder and self._folder / self._name(stage, inputs))
 
     def results(
-        self, n_results: int, compute: Callable[[Sequence[int]], Iterator[Result]]
+        self,
+        stage: str,
+        inputs: Any,
+        n_results: int,
+        compute: Callable[[Sequence[int]], Iterator[Result]],
     ) -> Iterator[Result]:
         """All results in order. ``compute`` gives those of the numbers that it is asked for."""
         if self._folder is None:
             yield from compute(range(n_results))
             return
-        request = self._next_request()
-        names = [f"{request}-{number}-of-{n_results}" for number in range(n_results)]
+        prefix = self._name(stage, inputs)
+        names = [f"{prefix}-{number}-of-{n_results}" for number in range(n_results)]
         missing = [number for number, name in enumerate(names) if name not in self._found]
         computed = compute(missing) if missing else iter(())
         try:
             for number, name in enumerate(names):
-                checkpoint, was_saved = self._at(name), name in self._found
+                checkpoint, was_saved = Checkpoint(self._folder / name), name in self._found
                 if not (result := checkpoint.load() if was_saved else []):
                     result = list(compute([number])) if was_saved else [next(computed)]
                     checkpoint.save(result[0])
@@ -98,12 +107,65 @@ class Checkpoints:
         finally:
             getattr(computed, "close", lambda: None)()
 
-    def _next_request(self) -> str:
-        self._n_requests += 1
-        return f"{self._prefix}{self._n_requests:04d}"
+    def _name(self, stage: str, inputs: Any) -> str:
+        """The same work, asked for twice, is kept twice: each use may discard its own blocks."""
+        name = f"{slug(stage)}-{digest_of(inputs)[:20]}"
+        self._uses[name] += 1
+        return f"{name}-{self._uses[name]}"
 
-    def _at(self, name: str) -> Checkpoint:
-        return Checkpoint(None if self._folder is None else self._folder / name)
+
+def slug(name: str) -> str:
+    """A stage's name as part of a file's."""
+    return re.sub(r"[^a-z0-9]+", "_", name.lower())[:40]
+
+
+def digest_of(inputs: Any) -> str:
+    """The same in every process for equal values, functions and stored blocks.
+
+    Dask's tokens and pickles will not do: they change with a block's path, and with which equal
+    objects happen to be one.
+    """
+    known: dict[int, tuple[Any, str]] = {}  # Many shards may share a large array.
+
+    def visit(value: Any) -> Any:
+        if value is None or type(value) in (bool, int, float, str):
+            return value
+        if id(value) not in known:
+            described = json.dumps([type(value).__name__, *map(visit, _contents(value))])
+            known[id(value)] = value, bytes_digest(described.encode())
+        return [known[id(value)][1]]
+
+    return json_digest(visit(inputs))
+
+
+def _contents(value: Any) -> Iterable[Any]:
+    match value:
+        case Record():
+            return [value.digest]
+        case Checkpoints() | Progress() | InProcess():  # They change how it runs, not the result.
+            return []
+        case bytes():
+            return [bytes_digest(value)]
+        case np.ndarray() | np.generic() if value.dtype != object:
+            return [value.dtype.str, value.shape, bytes_digest(value.tobytes())]
+        case np.ndarray():
+            return value.tolist()
+        case sparse.csr_array():
+            return [value.shape, value.data, value.indices, value.indptr]
+        case set() | frozenset():
+            return sorted(map(digest_of, value))
+        case dict():
+            return value.items()
+        case list() | tuple():
+            return value
+        case type() | FunctionType() if "<" not in value.__qualname__:
+            return [value.__module__, value.__qualname__]
+        case _ if is_dataclass(value):
+            return [getattr(value, field.name) for field in fields(value) if field.init]
+    # Partials, methods, paths and estimators. A closure is refused, since it hides its inputs.
+    reducer = copyreg.dispatch_table.get(type(value))
+    reduced = reducer(value) if reducer else value.__reduce_ex__(2)
+    return [reduced] if isinstance(reduced, str) else reduced[:3]
 
 
 def holds_checkpoints(folder: Place) -> bool:

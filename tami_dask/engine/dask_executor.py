@@ -1,19 +1,25 @@
 """Running tasks on a Dask cluster."""
 
+import asyncio
+import concurrent.futures
+import os
 import pickle
 import time
 import warnings
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
 
-from distributed import Client, Future, wait
+from dask.utils import format_bytes
+from distributed import Client, Future, KilledWorker, get_worker, wait
+from distributed.client import ClosedClientError, FutureCancelledError
+from distributed.comm.core import CommClosedError
 
 from tami_dask.data.errors import JobError, inform, notify
 from tami_dask.engine import preflight
-from tami_dask.engine.bundles import Outcome, next_bundles, planned_seconds, run_bundle
 from tami_dask.engine.executors import (
     IMPORT_BYTES,
     MOVE_IT,
@@ -21,10 +27,203 @@ from tami_dask.engine.executors import (
     Item,
     Result,
     Shuffle,
+    run_task,
 )
 from tami_dask.engine.software import for_same_code
-from tami_dask.engine.waiting import POLL_SECONDS, Watch, talking_to
 from tami_dask.store.places import Place
+
+# Several quick items in one Dask task, since each task costs the scheduler milliseconds.
+# A bundle's size follows the clock, but no result depends on it.
+
+MOST_ITEMS = 32
+MOST_BYTES = 2**20
+"""Of a bundle's items, and of its results."""
+_FEWEST_SECONDS, _SECONDS_PER_THREAD = 0.5, 0.02
+_LEEWAY = 4
+"""How many times its planned seconds or bytes a bundle may take before it is cut short."""
+
+
+@dataclass(frozen=True)
+class Outcome:
+    results: list[Any]
+    """Of the first items, or of all."""
+    load: float
+    """Their time or their size, whichever is more, as a share of what a bundle should have."""
+
+    @property
+    def fitting_size(self) -> int:
+        """How many such items make a bundle."""
+        fitting = int(len(self.results) / self.load) if self.load else MOST_ITEMS
+        return min(max(fitting, 1), MOST_ITEMS)
+
+
+def next_bundles(source: Iterator[bytes], count: int, size: int) -> list[Sequence[bytes]]:
+    """``count`` bundles of up to ``size`` items. A stage's last items are spread over them all."""
+    items, nbytes = [], 0
+    for item in source:
+        items.append(item)
+        nbytes += len(item)
+        if len(items) == count * size or (len(items) >= count and nbytes > count * MOST_BYTES):
+            break
+    count = min(count, len(items))
+    return [items[len(items) * n // count : len(items) * (n + 1) // count] for n in range(count)]
+
+
+def planned_seconds(n_threads: int) -> float:
+    """Long enough for the scheduler to hand every other thread a task meanwhile."""
+    return max(_FEWEST_SECONDS, n_threads * _SECONDS_PER_THREAD)
+
+
+def run_bundle(pickled_task: bytes, pickled_items: Sequence[bytes], seconds: float) -> Outcome:
+    started, task = time.perf_counter(), pickle.loads(pickled_task)
+    results: list[Any] = []
+    nbytes, load = 0, 0.0
+    for item in pickled_items:
+        try:
+            results.append(run_task(task, pickle.loads(item)))
+        except Exception:
+            if not results:
+                raise
+            break  # The reader gets the results before it, and then the item runs alone.
+        nbytes += _size_of(results[-1])
+        load = max((time.perf_counter() - started) / seconds, nbytes / MOST_BYTES)
+        if load > _LEEWAY or _is_cancelled():
+            break
+    return Outcome(results, load)
+
+
+def _is_cancelled() -> bool:
+    """Dask lets such a task run on, and it would write into a folder that has been removed."""
+    try:
+        worker = get_worker()
+    except ValueError:
+        return False
+    task = worker.state.tasks.get(worker.get_current_task())
+    return task is None or task.state == "cancelled"
+
+
+def _size_of(result: Any) -> int:
+    """Arrays are counted without being copied."""
+    buffers: list[pickle.PickleBuffer] = []
+    rest = pickle.dumps(result, protocol=5, buffer_callback=buffers.append)
+    return len(rest) + sum(memoryview(buffer).nbytes for buffer in buffers)
+
+
+POLL_SECONDS = 1.0
+_RETRIES = 2
+_LOST = "The scheduler was lost, or cancelled the job. Check that it is running, and try again."
+
+
+@dataclass(frozen=True)
+class Watch:
+    client: Client
+    patience: float
+    """How long a job waits while no worker is able to do its tasks."""
+    pulse: Callable[[], None]
+    """Called now and then. It raises if the job is to stop."""
+
+    def workers(self) -> dict[str, dict[str, Any]]:
+        """By address."""
+        with talking_to(self.client):
+            return dict(self.client.scheduler_info(n_workers=-1)["workers"])
+
+    def await_workers(self) -> None:
+        # An adaptive cluster starts workers only for a waiting task. This one needs no package.
+        with talking_to(self.client):
+            probe = self.client.submit(os.getpid, pure=False)
+        self.await_task(probe, until_any_works=True)
+
+    def ask(self, question: Callable[[Client], None]) -> None:
+        """A worker that dies as it is asked fails the question to all, so it is put again."""
+        for _ in range(_RETRIES):
+            with talking_to(self.client), suppress(OSError):
+                return question(self.client)
+            self.await_workers()
+        with talking_to(self.client):
+            return question(self.client)
+
+    def result(self, future: Future[Any]) -> Any:
+        self.await_task(future)
+        # A result that is lost on its way is computed again, so fetching it is a wait as well.
+        with talking_to(self.client):
+            loop: Any = self.client.loop
+            gathering = self.client.gather(future, asynchronous=True)
+            fetching = asyncio.run_coroutine_threadsafe(gathering, loop.asyncio_loop)
+        try:
+            self._wait(lambda: bool(concurrent.futures.wait([fetching], POLL_SECONDS).done))
+            with talking_to(self.client):
+                return fetching.result()
+        finally:
+            fetching.cancel()
+
+    def await_task(self, future: Future[Any], *, until_any_works: bool = False) -> None:
+        if not self._wait(lambda: self._is_done(future), until_any_works=until_any_works):
+            return
+        if future.cancelled():
+            raise JobError(_LOST)
+        if isinstance(error := future.exception(), KilledWorker):
+            raise JobError(
+                "A task killed every worker that ran it, most likely by running out of memory. "
+                "Raise --memory-limit, or ingest with a smaller --shard-size."
+            ) from error
+
+    def _wait(self, is_done: Callable[[], bool], *, until_any_works: bool = False) -> bool:
+        """Whether it is done. ``is_done`` must itself wait a little."""
+        last_able = time.monotonic()
+        while not is_done():
+            self.pulse()
+            if (stall := self._stall()) is None:
+                if until_any_works:
+                    return False
+                last_able = time.monotonic()
+            elif time.monotonic() - last_able > self.patience:
+                raise JobError(stall)
+        return True
+
+    def _is_done(self, future: Future[Any]) -> bool:
+        with talking_to(self.client):
+            try:
+                future.exception(timeout=POLL_SECONDS)
+            except TimeoutError:
+                return False
+        return True
+
+    def _stall(self) -> str | None:
+        workers = self.workers().values()
+        if not workers:
+            return (
+                f"The cluster has had no workers for {self.patience:g} s. Start some, or wait "
+                "longer with --patience."
+            )
+        paused = [worker for worker in workers if worker["status"] == "paused"]
+        # A paused worker finishes the task that it is on, but sits on those it was promised.
+        tasks = [worker["metrics"].get("task_counts", {}) for worker in paused]
+        if any(counts.get("executing") for counts in tasks):
+            return None
+        if len(paused) < len(workers) and not any(counts.get("ready") for counts in tasks):
+            return None
+        who = "Every worker" if len(paused) == len(workers) else "A worker with tasks to do"
+        limit = format_bytes(min(worker["memory_limit"] or 0 for worker in paused))
+        return (
+            f"{who} has been paused for {self.patience:g} s, near its memory limit of {limit}. "
+            "Raise --memory-limit; 1GB is enough for most data."
+        )
+
+
+@contextmanager
+def talking_to(client: Client) -> Iterator[None]:
+    """Dask has many errors for a scheduler that has gone, and few of them say so."""
+    if client.status != "running":
+        raise JobError(_LOST)
+    try:
+        yield
+    except (CommClosedError, FutureCancelledError, ClosedClientError) as error:
+        raise JobError(_LOST) from error
+    except Exception as error:
+        if client.status != "running":
+            raise JobError(_LOST) from error
+        raise
+
 
 _SHUFFLE_ATTEMPTS = 3
 _MOST_INLINE_BYTES = 2**16

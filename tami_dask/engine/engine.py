@@ -1,7 +1,7 @@
 """The operations that methods are written in: map over shards, and keep what comes out."""
 
 import operator
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import partial, reduce
@@ -13,13 +13,12 @@ from dask.utils import format_bytes
 
 from tami_dask.data.bags import BLOCK_BYTES, Array, Bags
 from tami_dask.data.errors import NoRoomError, inform
-from tami_dask.engine.checkpoints import Checkpoints
+from tami_dask.engine.checkpoints import Checkpoints, slug
 from tami_dask.engine.clusters import current_executor
 from tami_dask.engine.corpus import Corpus
 from tami_dask.engine.executors import Executor, InProcess, Result, Shuffle
-from tami_dask.engine.permissions import FOR_GROUP, SHARING_HINT, mode_in
 from tami_dask.engine.progress import Muted, Progress
-from tami_dask.engine.scratch import Scratch, work_folder
+from tami_dask.engine.scratch import FOR_GROUP, SHARING_HINT, Scratch, mode_in, work_folder
 from tami_dask.engine.serialization import dumps, loads
 from tami_dask.engine.shards import Shard
 from tami_dask.engine.software import versions
@@ -32,7 +31,8 @@ class Engine:
     """Results come in shard order, so a reduce over them is the same on any number of workers.
 
     A task is a module-level function, or a `functools.partial` of one. A large one is sent to each
-    worker once per stage, however many shards there are.
+    worker once per stage, however many shards there are. A stage's name is shown as it runs, and
+    with a digest of the task and its inputs it names the checkpoints.
     """
 
     executor: Executor = field(default_factory=InProcess)
@@ -51,9 +51,10 @@ class Engine:
         parent = self.scratch.folder
         if parent is None or not self.keeps_work:
             return self
-        folder = parent / f"{phase}-{json_digest([origin, str(parent), versions()])[:20]}"
+        prefix = f"{slug(phase)}-{json_digest(phase)[:4]}-"
+        folder = parent / f"{prefix}{json_digest([origin, str(parent), versions()])[:20]}"
         for other in entries_of(parent):
-            if other.name.startswith(f"{phase}-") and other != folder:
+            if other.name.startswith(prefix) and other != folder:
                 inform(f"An earlier {phase} had other data, settings or versions. Its work goes.")
                 remove(other)
         checkpoints = Checkpoints(folder)
@@ -65,7 +66,7 @@ class Engine:
         return replace(self, checkpoints=Checkpoints())
 
     def muted(self) -> "Engine":
-        """For work whose stages are too many to show."""
+        """For work that is part of an outer stage, or not worth showing."""
         return replace(self, progress=Muted(self.progress))
 
     @contextmanager
@@ -79,31 +80,33 @@ class Engine:
             yield replace(self, scratch=kind(folder))
 
     def map(
-        self, stage: str | None, task: Callable[[Bags], Result], shards: Sequence[Shard]
+        self, stage: str, task: Callable[[Bags], Result], shards: Sequence[Shard]
     ) -> Iterator[Result]:
-        """``task`` of each shard's bags. Without a name, the work is part of an outer stage."""
+        """``task`` of each shard's bags."""
         return self._visit(stage, partial(_load_and_apply, task), shards)
 
     def map_column(
-        self, stage: str | None, task: Callable[[Array], Result], corpus: Corpus, name: str
+        self, stage: str, task: Callable[[Array], Result], corpus: Corpus, name: str
     ) -> Iterator[Result]:
         """``task`` of one column of each shard. The instances are not read."""
         return self._visit(stage, partial(_read_and_apply, task, name), corpus.shards)
 
     def run(
         self,
-        stage: str | None,
+        stage: str,
         task: Callable[[Any], Result],
         batches: Sequence[Any],
         unit: str = "",
         size_of: Callable[[Any], int] = len,
-    ) -> Iterator[Result]:
+    ) -> Generator[Result, None, None]:
         """``task`` of each batch of anything. Progress counts what the batches hold."""
         self.executor.prepare()
-        progress = self.progress if stage else Progress()
-        with progress.stage(stage or "", sum(map(size_of, batches)), unit) as advance:
+        with self.progress.stage(stage, sum(map(size_of, batches)), unit) as advance:
             results = self.checkpoints.results(
-                len(batches), lambda due: self.executor.map(task, (batches[n] for n in due))
+                stage,
+                (task, batches),
+                len(batches),
+                lambda due: self.executor.map(task, (batches[n] for n in due)),
             )
             for result, batch in zip(results, batches, strict=True):
                 self.progress.pulse()
@@ -111,29 +114,37 @@ class Engine:
                 yield result
 
     def run_lazily(
-        self, task: Callable[[Any], Result], n_batches: int, batches: Callable[[], Sequence[Any]]
+        self,
+        stage: str,
+        task: Callable[[Any], Result],
+        inputs: Any,
+        n_batches: int,
+        batches: Callable[[], Sequence[Any]],
     ) -> Iterator[Result]:
-        """Like `run` within an outer stage. ``batches`` is called only if a result is missing."""
+        """Like `run`, unshown. ``batches`` follow from ``inputs``, and are listed if needed."""
 
         def compute(due: Sequence[int]) -> Iterator[Result]:
             listed = batches()
             return self.executor.map(task, (listed[number] for number in due))
 
-        for result in self.checkpoints.results(n_batches, compute):
+        for result in self.checkpoints.results(stage, (task, inputs), n_batches, compute):
             self.progress.pulse()
             yield result
 
-    def add_up(
-        self, stage: str | None, task: Callable[[Bags], Result], shards: Sequence[Shard]
-    ) -> Result:
+    def once(self, stage: str, work: Callable[..., Result], *inputs: Any) -> Result:
+        """``work(*inputs, engine)`` in this process, with one checkpoint for all that it does."""
+        checkpoint = self.checkpoints.of(stage, (work, inputs))
+        return checkpoint.once(partial(work, *inputs, self.without_checkpoints()))
+
+    def add_up(self, stage: str, task: Callable[[Bags], Result], shards: Sequence[Shard]) -> Result:
         return reduce(operator.add, self.map(stage, task, shards))
 
-    def apply(self, stage: str | None, task: Callable[[Bags], Result], shard: Shard) -> Result:
+    def apply(self, stage: str, task: Callable[[Bags], Result], shard: Shard) -> Result:
         (result,) = self.map(stage, task, [shard])
         return result
 
     def persist(
-        self, stage: str | None, task: Callable[[Bags], Bags], shards: Sequence[Shard]
+        self, stage: str, task: Callable[[Bags], Bags], shards: Sequence[Shard]
     ) -> list[Shard]:
         """Like `map`, but the workers keep the blocks in the scratch space."""
         return list(self.map(stage, partial(_apply_and_save, task, self.scratch), shards))
@@ -156,13 +167,16 @@ class Engine:
         with self.progress.stage(stage, unit="parts") as advance:
             shuffle = Shuffle(shards, divide, n_parts, finish, self.scratch.spill_folder())
             for results in self.checkpoints.results(
-                n_parts, lambda due: self.executor.shuffle(shuffle.only(due))
+                stage,
+                (part_of, task, shards),
+                n_parts,
+                lambda due: self.executor.shuffle(shuffle.only(due)),
             ):
                 self.progress.pulse()
                 advance(1)
                 yield from results
 
-    def gather(self, stage: str | None, corpus: Corpus, positions: Array) -> Bags:
+    def gather(self, stage: str, corpus: Corpus, positions: Array) -> Bags:
         """Fetch a few bags, in the order of ``positions``, which must be distinct."""
         ascending = positions.argsort()
         shards = corpus.at(positions[ascending]).shards
@@ -178,7 +192,7 @@ class Engine:
             )
 
     def _visit(
-        self, stage: str | None, task: Callable[[Shard], Result], shards: Sequence[Shard]
+        self, stage: str, task: Callable[[Shard], Result], shards: Sequence[Shard]
     ) -> Iterator[Result]:
         return self.run(stage, task, shards, "bags", operator.attrgetter("n_bags"))
 

@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 
-from tami_dask.data.bags import Array
 from tami_dask.data.classes import spell_all
 from tami_dask.data.errors import InputError, notify
 from tami_dask.engine.corpus import Corpus
@@ -13,17 +12,10 @@ from tami_dask.engine.engine import Engine
 from tami_dask.engine.sampling import generator
 from tami_dask.evaluation.results import Protocol
 from tami_dask.methods.training_set import TrainingSet
-from tami_dask.models.folds import fold_numbers, groups_per_class
+from tami_dask.models.trials import Split
+from tami_dask.models.validation import fold_numbers, groups_per_class
 
 _BAGS_COMPARED = 16
-
-
-@dataclass(frozen=True, eq=False)
-class Split:
-    repeat: int
-    fold: int
-    fold_numbers: Array | None
-    """Of each bag in this repeat. None with a fixed test set."""
 
 
 @dataclass(frozen=True, eq=False)

@@ -9,7 +9,7 @@ import numpy as np
 
 from tami_dask.data.bags import Array
 from tami_dask.evaluation.figures import BLUE, GREY, INK, RED, Format, drawable, render
-from tami_dask.evaluation.labels import printable, shortened
+from tami_dask.evaluation.pages import printable, shortened
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Literal
 
 from tami_dask.data.bags import Array
-from tami_dask.evaluation.labels import escaped
+from tami_dask.evaluation.pages import escaped
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

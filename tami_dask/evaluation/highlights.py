@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 
 from tami_dask.data.bags import Bags
 from tami_dask.evaluation.pages import template
-from tami_dask.models.explanation import Verdicts
+from tami_dask.models.explanation import Contributions
 
 _MOST_BAGS, _MOST_BAGS_PER_CLASS, _MOST_INSTANCES, _MOST_CHARACTERS = 60, 10, 40, 1000
 _SHADES = 4
@@ -32,18 +32,18 @@ class _Card:
     lines: list[_Line]
 
 
-def highlights_of(blocks: Sequence[Verdicts], n_classes: int) -> Verdicts:
+def highlights_of(blocks: Sequence[Contributions], n_classes: int) -> Contributions:
     """What the page shows. The highlights of all bags are those of each block's highlights."""
     per_class = int(np.clip(_MOST_BAGS // n_classes, 1, _MOST_BAGS_PER_CLASS))
-    joined = Verdicts(Bags.join([block.bags for block in blocks]))
+    joined = Contributions(Bags.join([block.bags for block in blocks]))
     bags = joined.most_confident(per_class, _MOST_BAGS).strongest(_MOST_INSTANCES).bags
     if bags.texts is not None:  # One more, by which the page knows that a text goes on.
         bags = replace(bags, texts=pc.utf8_slice_codeunits(bags.texts, 0, _MOST_CHARACTERS + 1))
-    return Verdicts(bags)
+    return Contributions(bags)
 
 
 def highlights_page(
-    highlights: Verdicts,
+    highlights: Contributions,
     class_names: Sequence[str],
     focus: int | None,
     *,
@@ -55,7 +55,7 @@ def highlights_page(
     sought = None if focus is None else class_names[focus]
     cards: dict[str, list[_Card]] = {}
     for index, code in enumerate(highlights.bags.columns["code"].tolist()):
-        card = _card(Verdicts(highlights.bags.between(index, index + 1)))
+        card = _card(Contributions(highlights.bags.between(index, index + 1)))
         cards.setdefault(class_names[code], []).append(card)
     cards = dict(sorted(cards.items(), key=lambda item: item[0] != sought))
     return template("highlights.html").render(
@@ -63,7 +63,7 @@ def highlights_page(
     )
 
 
-def _card(verdict: Verdicts) -> _Card:
+def _card(verdict: Contributions) -> _Card:
     bag, support = verdict.bags, verdict.support
     shades = np.rint(_SHADES * support / (np.abs(support).max() or math.inf)).astype(int)
     texts = [None] * len(support) if bag.texts is None else map(_cut, bag.texts.to_pylist())

@@ -1,8 +1,12 @@
 """What an evaluation finds. Its fields are the keys of ``evaluate --json``."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
+from tami_dask.data.bags import Array
 from tami_dask.models.metrics import METRICS
 
 
@@ -128,3 +132,23 @@ class Evaluation:
         """Of the figures that rank the methods, as it is written within a sentence."""
         names = dict.fromkeys(METRICS[result.ranked_by] for result in self.results)
         return " or ".join(name if name == "F1" else name.lower() for name in names)
+
+
+@dataclass(frozen=True)
+class Grid:
+    methods: list[str]
+    rows: list[list[Result]]
+
+    @classmethod
+    def of(cls, results: Sequence[Result]) -> "Grid":
+        """Rows and columns come in the order of their first appearance."""
+        datasets = list(dict.fromkeys(result.dataset for result in results))
+        methods = list(dict.fromkeys(result.method for result in results))
+        cells = {(result.dataset, result.method): result for result in results}
+        if not len(results) == len(cells) == len(datasets) * len(methods):
+            raise ValueError("Each method must have exactly one result on each data set.")
+        return cls(methods, [[cells[name, method] for method in methods] for name in datasets])
+
+    @property
+    def headlines(self) -> Array:
+        return np.array([[result.headline for result in row] for row in self.rows])

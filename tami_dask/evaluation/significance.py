@@ -7,8 +7,7 @@ import numpy as np
 from scipy import stats
 
 from tami_dask.data.bags import Array
-from tami_dask.evaluation.grid import Grid
-from tami_dask.evaluation.results import Comparison, Result
+from tami_dask.evaluation.results import Comparison, Grid, Result
 
 ALPHA = 0.05
 _ROUNDING = 1e-11  # The same hits, spread otherwise over the folds, round to another mean.

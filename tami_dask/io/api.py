@@ -13,9 +13,9 @@ from tami_dask.data.errors import InputError, did_you_mean
 from tami_dask.data.schema import Schema
 from tami_dask.engine.corpus import Corpus, open_store
 from tami_dask.engine.engine import current_engine
-from tami_dask.io.arrays import is_text_bag
 from tami_dask.io.destinations import layout_for, load_source, write_source
 from tami_dask.io.files import Files, locations_in
+from tami_dask.io.formats.arrays import is_text_bag
 from tami_dask.io.formats.batches import ReadOptions
 from tami_dask.io.layout import Layout
 from tami_dask.io.matching import as_dict, ids_in_index

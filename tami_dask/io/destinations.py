@@ -74,11 +74,13 @@ def write_source(
     return True
 
 
-def write_temporary(source: Source, layout: Layout, engine: Engine) -> BagStore:
-    """A store that stays in the scratch space."""
+def write_temporary(
+    source: Source, layout: Layout, engine: Engine, phase: str = "ingest"
+) -> BagStore:
+    """A store that stays in the scratch space. Several of one run each need a ``phase``."""
     if engine.keeps_work:  # Otherwise the files need not be read for a digest.
         origin = _origin(source.identity(engine), layout)
-        engine = engine.resuming("ingest", [origin, _paths(source)])
+        engine = engine.resuming(phase, [origin, _paths(source)])
     assert engine.scratch.folder
     spooled = spool(source, layout, engine)
     shards = list(write_shards(spooled, layout, engine))

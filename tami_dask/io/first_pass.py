@@ -112,9 +112,13 @@ def _blocks_of_files(
         numbered = (Sized(item, item[1].nbytes) for item in enumerate(pieces))
         return tasks_of(numbered, engine.block_bytes), messages
 
-    scanned = engine.checkpoints.reserve().once(lambda: (len(scan()[0]), scan()[1]))
+    scanned = engine.checkpoints.of("scanning", files.places).once(
+        lambda: (len(scan()[0]), scan()[1])
+    )
     (n_tasks,) = remarks.heard([scanned])
-    results = engine.run_lazily(partial(with_messages, reader.read), n_tasks, lambda: scan()[0])
+    results = engine.run_lazily(
+        "reading", partial(with_messages, reader.read), files.places, n_tasks, lambda: scan()[0]
+    )
     return (block for read in remarks.heard(results) for block in read)
 
 

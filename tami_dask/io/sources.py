@@ -16,7 +16,7 @@ from tami_dask.engine.corpus import Corpus, open_store
 from tami_dask.engine.engine import Engine
 from tami_dask.engine.scratch import Scratch
 from tami_dask.engine.shards import Shard
-from tami_dask.io.arrays import described, read_arrays
+from tami_dask.io.formats.arrays import described, read_arrays
 from tami_dask.io.formats.batches import Batch, Piece, ReadOptions
 from tami_dask.io.label_table import LabelTable
 from tami_dask.io.matching import (

@@ -1,12 +1,103 @@
 """Voronoi cells: which of them an instance falls in, and who else of its bag does."""
 
+import math
+from typing import Any
+
 import numpy as np
 
 from tami_dask.data.bags import BLOCK_BYTES, Array, Matrix
-from tami_dask.kernels.compiled import inlined_kernel, kernel, plain
-from tami_dask.kernels.dense_cells import fill_dense_cells
-from tami_dask.kernels.references import distance_tiles
-from tami_dask.kernels.ties import TOLERANCE
+from tami_dask.kernels.compiled import inlined_kernel, kernel, plain, vectorised_kernel
+from tami_dask.kernels.distances import LEAST_SAFE_SUM, TOLERANCE
+from tami_dask.kernels.references import Gram, distance_tiles
+
+# Voronoi cells of dense rows, at the speed of a matrix product and yet exact.
+# The product settles a draw if the runner-up is farther than rounding could explain. Otherwise the
+# centres in doubt are measured by their differences.
+
+_TILE_ENTRIES, _MOST_ROWS = 2**21, 256
+_MOST_MEASURED = 1 / 4
+"""Beyond this share of a tile's pairs, it is quicker to measure them all."""
+_TIE = (1.0 + TOLERANCE) ** 2
+
+
+def fill_dense_cells(rows: Array, centres: Array, draws: Array, cells: Array) -> int:
+    """Returns how many rows it has done. It gives up if too much is in doubt."""
+    gram, limits = Gram(centres), np.finfo(rows.dtype)
+    height = min(max(_TILE_ENTRIES // len(centres) // 32, 1) * 32, _MOST_ROWS)
+    # Twice the worst relative error of a sum of this many products, in any order.
+    rounding = (rows.shape[1] + 8) * float(limits.eps)
+    for top in range(0, len(rows), height):
+        tile = plain(rows[top : top + height])
+        with np.errstate(over="ignore", invalid="ignore"):
+            centred, norms = gram.centred(tile)
+            gaps = gram.factors @ centred.T, gram.norms.astype(rows.dtype)
+            # A row whose products may overflow has all centres in doubt.
+            norms[~(norms + gram.norms.max() < limits.max / 4)] = np.inf
+        if not _fill(gaps, norms, rounding, (tile, plain(centres)), draws, cells[top:]):
+            return top
+    return len(rows)
+
+
+@kernel
+def _fill(
+    gaps: Any, norms: Array, rounding: float, points: Any, draws: Array, cells: Array
+) -> bool:
+    """A gap, a product plus its centre's norm, is a squared distance less the row's norm."""
+    (products, of_centres), (rows, centres) = gaps, points
+    least, second = np.empty(len(rows), rows.dtype), np.empty(len(rows), rows.dtype)
+    choices, measured = np.empty(len(rows), np.int32), np.empty(draws.shape[1])
+    may_measure = _MOST_MEASURED * products.size
+    for number in range(len(draws)):
+        draw = draws[number]
+        _two_least(gaps, draw, least, second, choices)
+        for i in range(len(rows)):
+            squared = max(least[i] + norms[i], 0.0)
+            # No centre that near is longer than the row plus the distance, which bounds the terms.
+            error = rounding * (2.0 * math.sqrt(norms[i]) + math.sqrt(squared)) ** 2
+            reach = least[i] + (_TIE - 1.0) * squared + error + LEAST_SAFE_SUM
+            if not second[i] > reach:  # After an overflow, either may be NaN.
+                for choice, centre in enumerate(draw):
+                    is_out = products[centre, i] + of_centres[centre] > reach
+                    measured[choice] = np.inf if is_out else _squared(rows[i], centres[centre])
+                    may_measure -= not is_out
+                choices[i] = _first_least(measured)
+            cells[i, number] = choices[i]
+        if may_measure < 0:
+            return False
+    return True
+
+
+@inlined_kernel
+def _two_least(gaps: Any, draw: Array, least: Array, second: Array, choices: Array) -> None:
+    """With a row in each SIMD lane."""
+    least[:], second[:] = np.inf, np.inf
+    for choice in range(len(draw)):
+        products, norm = gaps[0][draw[choice]], gaps[1][draw[choice]]
+        for lane in range(len(least)):
+            gap, best = products[lane] + norm, least[lane]
+            beaten = best if gap < best else gap
+            second[lane] = beaten if beaten < second[lane] else second[lane]
+            choices[lane] = np.int32(choice) if gap < best else choices[lane]
+            least[lane] = gap if gap < best else best
+
+
+@vectorised_kernel
+def _squared(row: Array, centre: Array) -> float:
+    total = 0.0
+    for f in range(len(row)):
+        total += (np.float64(row[f]) - np.float64(centre[f])) ** 2
+    return total
+
+
+@inlined_kernel
+def _first_least(squared: Array) -> int:
+    least, choice = np.inf, 0
+    for value in squared:
+        least = min(least, value)
+    while squared[choice] > least * _TIE:
+        choice += 1
+    return choice
+
 
 _LANES = 32
 

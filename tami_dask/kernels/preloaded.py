@@ -2,6 +2,6 @@
 
 import numpy as np
 
-from tami_dask.kernels.gaussian import gaussian
+from tami_dask.kernels.density import gaussian
 
 gaussian(np.zeros(1), 1.0, np.empty(1))

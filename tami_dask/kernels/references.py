@@ -1,17 +1,166 @@
 """Squared distances from any number of rows to a fixed set of references, in tiles of rows."""
 
+import math
 from collections.abc import Callable, Iterator
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 
-from tami_dask.data.bags import BLOCK_BYTES, Array, Matrix, as_csr, used_columns
-from tami_dask.kernels.compiled import kernel, plain, unpack
-from tami_dask.kernels.distances import squared_distances
-from tami_dask.kernels.gram import Gram
-from tami_dask.kernels.panels import WIDTH, Panels
-from tami_dask.kernels.sparse_distances import CANCELLED, subtract_sparse
+from tami_dask.data.bags import BLOCK_BYTES, Array, Bags, Matrix, as_csr, used_columns
+from tami_dask.kernels.compiled import inlined_kernel, kernel, lanewise_kernel, plain, unpack
+from tami_dask.kernels.distances import (
+    CANCELLED,
+    LEAST_SAFE_SUM,
+    redo_out_of_range,
+    squared_distances,
+    subtract_sparse,
+)
+
+# Squared distances to many dense references, with a reference in each SIMD lane.
+# As in `distances`, rows are subtracted before they are squared, and a pair is summed in the same
+# order wherever it lies. No sum crosses lanes, which makes this about as fast as a Gram matrix.
+
+WIDTH = 128
+"""The references in a panel."""
+_FEATURES_PER_SUM = 256
+"""A sum in float32 is moved to float64 before its rounding errors add up."""
+
+
+class Panels:
+    """References in groups of `WIDTH`, each laid out feature by feature and padded with zeros."""
+
+    def __init__(self, references: Array) -> None:
+        self._references = plain(references)
+        count, n_features = references.shape
+        shape = -(-count // WIDTH), -(-n_features // 4) * 4, WIDTH
+        panels = np.zeros(shape, dtype=references.dtype)
+        for number, panel in enumerate(panels):
+            group = references[number * WIDTH :][:WIDTH]
+            panel[:n_features, : len(group)] = group.T
+        self._panels = panels.reshape(len(panels), -1)
+
+    def measure(self, rows: Array) -> Array:
+        out = np.zeros((len(rows), len(self._references)))
+        padded, depth = rows, self._panels.shape[1] // WIDTH
+        if len(rows) % 4 or rows.shape[1] < depth:
+            padded = np.zeros((-(-len(rows) // 4) * 4, depth), dtype=rows.dtype)
+            padded[: len(rows), : rows.shape[1]] = rows
+        _fill(plain(padded), self._panels, out)
+        if rows.dtype == np.float32:
+            _mend(plain(rows), self._references, out)
+        return out
+
+
+@lanewise_kernel
+def _fill(rows: Array, panels: Array, out: Array) -> None:
+    sums, depth = np.empty(4 * WIDTH, rows.dtype), rows.shape[1]
+    for number in range(len(panels)):
+        left = number * WIDTH
+        for first in range(0, depth, _FEATURES_PER_SUM):
+            for top in range(0, len(rows), 4):
+                sums[:] = 0
+                for f in range(first, min(first + _FEATURES_PER_SUM, depth), 4):
+                    _add_four_by_four(rows, top, f, panels[number, f * WIDTH :], sums)
+                for i in range(min(4, len(out) - top)):
+                    target, source = out[top + i, left : left + WIDTH], sums[i * WIDTH :]
+                    for lane in range(len(target)):
+                        target[lane] += source[lane]
+
+
+@inlined_kernel
+def _add_four_by_four(rows: Array, top: int, f: int, panel: Array, sums: Array) -> None:
+    """Four features of four rows stay in registers while the panel streams past."""
+    a, b = _four(rows, top, f), _four(rows, top + 1, f)
+    c, d = _four(rows, top + 2, f), _four(rows, top + 3, f)
+    for lane in range(WIDTH):
+        other = panel[lane], panel[WIDTH + lane], panel[2 * WIDTH + lane], panel[3 * WIDTH + lane]
+        sums[lane] += _squared(a, other)
+        sums[WIDTH + lane] += _squared(b, other)
+        sums[2 * WIDTH + lane] += _squared(c, other)
+        sums[3 * WIDTH + lane] += _squared(d, other)
+
+
+@inlined_kernel
+def _four(rows: Array, i: int, f: int) -> Any:
+    return rows[i, f], rows[i, f + 1], rows[i, f + 2], rows[i, f + 3]
+
+
+@inlined_kernel
+def _squared(a: Any, b: Any) -> Any:
+    w, x, y, z = a[0] - b[0], a[1] - b[1], a[2] - b[2], a[3] - b[3]
+    return w * w + x * x + y * y + z * z
+
+
+@kernel
+def _mend(rows: Array, references: Array, out: Array) -> None:
+    for i in range(len(out)):
+        line, n_unsafe = out[i], 0
+        for j in range(len(line)):
+            n_unsafe += (line[j] <= LEAST_SAFE_SUM) | (line[j] == np.inf)
+        if n_unsafe:
+            redo_out_of_range(rows[i : i + 1], references, np.bool_(False), out[i : i + 1])
+
+
+# Squared distances to dense references by one matrix product.
+# BLAS is up to three times as fast as `panels`. Pairs that would cancel are measured by their
+# differences, and the rest are good to some 2e-6 in float32. The last bits may depend on a row's
+# place.
+
+_CANCELLED = 0.5
+"""A distance below this share of its row's squared norm is computed again from differences."""
+_MOST_REDONE = 1 / 8
+"""Beyond this share of a tile's pairs, `Panels` is quicker."""
+_N_FOR_MEDIAN = 128
+
+
+class Gram:
+    def __init__(self, references: Array) -> None:
+        self._references = plain(references)
+        # A common offset would make every distance cancel, and an outlier would give a mean one.
+        sample = references[:: max(len(references) // _N_FOR_MEDIAN, 1)]
+        self._centre = np.sort(sample, axis=0)[len(sample) // 2]
+        with np.errstate(over="ignore"):
+            centred, self.norms = self.centred(references)
+            self.factors = -2 * centred
+
+    def measure(self, rows: Array) -> Array:
+        with np.errstate(over="ignore", invalid="ignore"):  # What overflows is computed again.
+            centred, norms = self.centred(rows)
+            products = centred @ self.factors.T
+        out = np.empty(products.shape)
+        points = plain(rows), self._references
+        is_done = _finish(products, (norms, self.norms), points, _MOST_REDONE * out.size, out)
+        return out if is_done else self._panels.measure(rows)
+
+    @cached_property
+    def _panels(self) -> Panels:
+        return Panels(self._references)
+
+    def centred(self, rows: Array) -> tuple[Array, Array]:
+        """With their squared norms."""
+        centred = rows - self._centre
+        return centred, np.einsum("ij,ij->i", centred, centred, dtype=np.float64)
+
+
+@kernel
+def _finish(products: Array, norms: Any, points: Any, most_redone: float, out: Array) -> bool:
+    (of_rows, of_references), (rows, references) = norms, points
+    for i in range(len(out)):
+        line, product, norm, n_unsafe = out[i], products[i], of_rows[i], 0
+        least = max(_CANCELLED * norm, LEAST_SAFE_SUM)
+        for j in range(len(line)):
+            squared = norm + of_references[j] + product[j]
+            is_safe = (least < squared) & (squared < np.inf)
+            line[j] = squared if is_safe else 0.0
+            n_unsafe += not is_safe
+        most_redone -= n_unsafe
+        if most_redone < 0:
+            return False
+        if n_unsafe:
+            redo_out_of_range(rows[i : i + 1], references, np.bool_(False), out[i : i + 1])
+    return True
+
 
 _TILE_ENTRIES, _MOST_ROWS = 2**18, 1024
 
@@ -106,3 +255,50 @@ def _divide_by_coordinates(rows: Any, slots: Array, users: Any, lengths: Array, 
         for j in range(len(shared)):
             out[i, j] /= max(length + lengths[j] - shared[j], 1)
             shared[j] = 0
+
+
+def nearest_squared(bags: Bags, points: Matrix) -> Array:
+    """``(n_bags, n_points)``: the squared distance from each point to a bag's nearest instance."""
+    least, owners = np.full((len(bags), points.shape[0]), np.inf), bags.owners
+    for span, tile in distance_tiles(bags.instances, points):
+        _lower(tile, owners[span], least)
+    return least
+
+
+def average_hausdorff(bags: Bags, others: Bags) -> Array:
+    """``(n_bags, n_others)``: the mean distance to the other bag, over the instances of both."""
+    totals, owners = np.zeros((len(bags), len(others))), bags.owners
+    ends_bag = np.diff(owners, append=-1) != 0
+    least, offsets = np.full(others.offsets[-1], np.inf), plain(others.offsets, np.int64)
+    for span, tile in distance_tiles(bags.instances, others.instances):
+        _add_both_ways(tile, owners[span], ends_bag[span], offsets, least, totals)
+    return totals / (bags.sizes[:, None] + others.sizes)
+
+
+@kernel
+def _lower(tile: Array, owners: Array, least: Array) -> None:
+    for i in range(len(tile)):
+        line, found = least[owners[i]], tile[i]
+        for j in range(len(line)):
+            line[j] = min(line[j], found[j])
+
+
+@kernel
+def _add_both_ways(
+    tile: Array, owners: Array, ends_bag: Array, offsets: Array, least: Array, totals: Array
+) -> None:
+    """``least`` carries, from tile to tile, how near the current bag has come to each column."""
+    for i in range(len(tile)):
+        found, total = tile[i], totals[owners[i]]
+        for j in range(len(least)):
+            least[j] = min(least[j], found[j])
+        for other in range(len(total)):
+            nearest = np.inf
+            for squared in found[offsets[other] : offsets[other + 1]]:
+                nearest = min(nearest, squared)
+            total[other] += math.sqrt(nearest)
+        if ends_bag[i]:
+            for other in range(len(total)):
+                for squared in least[offsets[other] : offsets[other + 1]]:
+                    total[other] += math.sqrt(squared)
+            least[:] = np.inf

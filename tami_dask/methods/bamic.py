@@ -21,7 +21,6 @@ from tami_dask.methods.samples import (
     check_optional_count,
     sample_bags,
 )
-from tami_dask.methods.sizes import Sizes
 
 DEFAULT_MEDOIDS, SAMPLE_SIZE = 100, 500
 _BAGS_PER_TASK, _MOST_ROUNDS = 128, 100
@@ -51,8 +50,7 @@ class Bamic(BagEmbedding):
            [3.67, 0.  ]])
     """
 
-    state_names = ("medoids_", "medoid_ids_")
-    private_names = ("medoid_ids_",)
+    name = "bamic"
     keeps_many_bags = True
     svm_defaults = MappingProxyType({"loss": "squared_hinge", "scaling": "columns"})
 
@@ -75,10 +73,7 @@ class Bamic(BagEmbedding):
     def with_shared_work(self, corpus: Corpus, engine: Engine) -> Corpus:
         return with_table(corpus, engine)
 
-    def planned_vector(self, sizes: Sizes) -> tuple[int, int]:
-        return sizes.dense_vector(min(self.n_medoids or DEFAULT_MEDOIDS, sizes.n_bags))
-
-    def learn_state(self, corpus: Corpus, engine: Engine, seed: int) -> None:
+    def _fit(self, corpus: Corpus, engine: Engine, seed: int) -> None:
         size = SampleSize(self.sample_size, SAMPLE_SIZE, least=self.n_medoids or FEWEST_BAGS)
         sample = sample_bags(corpus, size, seed, engine)
         count = capped("n_medoids", self.n_medoids, len(sample), "bags", DEFAULT_MEDOIDS)
@@ -89,12 +84,8 @@ class Bamic(BagEmbedding):
             sample = sample.take(k_medoids(np.concatenate(list(rows)), first))
         self.medoids_, self.medoid_ids_ = sample, sample.columns["ids"].tolist()
 
-    def embed(self, bags: Bags) -> Matrix:
+    def transform_block(self, bags: Bags) -> Matrix:
         return hausdorff(bags, self.medoids_)
-
-    @property
-    def n_outputs(self) -> int:
-        return len(self.medoids_)
 
 
 def k_medoids(distances: Array, medoids: Array) -> Array:

@@ -1,46 +1,208 @@
-"""What a method must say to be learned from a corpus."""
+"""What all methods share: fitting on a corpus, and turning any bags into vectors."""
 
-from abc import abstractmethod
-from collections.abc import Mapping
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from functools import cached_property, partial
+from itertools import pairwise
 from types import MappingProxyType
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Protocol, Self, runtime_checkable
 
-from sklearn.base import TransformerMixin
+import numpy as np
+from scipy.sparse import issparse
+from sklearn.base import BaseEstimator, TransformerMixin
+from sklearn.exceptions import NotFittedError
 
-from tami_dask.data.checks import seed_of
+from tami_dask.data.bags import BLOCK_BYTES, Array, Bags, Matrix, is_matrix, stack
+from tami_dask.data.checks import LARGEST_VALUE, bad_values, seed_of
+from tami_dask.data.errors import InputError, notify
+from tami_dask.data.schema import Schema
 from tami_dask.engine.corpus import Corpus
 from tami_dask.engine.engine import Engine, engine_for
+from tami_dask.engine.shards import Shard, split
 from tami_dask.io.api import as_corpus
 from tami_dask.io.matching import check_in_order, is_keyed
-from tami_dask.methods.fitted import FittedEmbedding, with_idf
-from tami_dask.methods.scales import with_scales
-from tami_dask.methods.sizes import Sizes
+from tami_dask.methods.scales import scaled, with_scales
 from tami_dask.methods.training_set import TrainingSet
+from tami_dask.text.weighting import frequencies, inverse_frequencies, weighted
+
+
+@runtime_checkable
+class SplitsScores(Protocol):
+    """A method for which `explain` can split a linear model's score over the instances."""
+
+    def instance_shares(self, bags: Bags, weights: Array) -> Array:
+        """A value per instance. Those of a bag add up to its vector times ``weights``."""
+
+
+@runtime_checkable
+class ScoresInstances(Protocol):
+    """A method that scores each instance by itself. `explain` then gives these scores."""
+
+    def instance_scores(self, bags: Bags) -> Array:
+        """``(n_instances, n_scores)``, for bags as `transform_block` gets them."""
+
+
+class FittedEmbedding(BaseEstimator, ABC):
+    """Turns bags into vectors. As in scikit-learn, its state is the attributes that end in ``_``.
+
+    They are saved with a model, so each is a matrix, a block of bags or a JSON value.
+    """
+
+    keeps_many_bags: ClassVar[bool] = False
+    """Whether many training bags have a column of their own, and so vectors unlike a new bag's."""
+
+    schema_: Schema
+    idf_: Array | None = None
+    """For hashed text, the weight of each column, from the training instances."""
+    scales_: Array | None = None
+    """With ``scale_instances``, what each feature is divided by."""
+
+    @abstractmethod
+    def transform_block(self, bags: Bags) -> Matrix:
+        """``(n_bags, n_outputs)``: each bag's vector, from that bag and the state alone."""
+
+    def state(self, *, keep_text: bool = True) -> dict[str, Any]:
+        """What was learned. Names that end in ``_ids_`` or ``_texts_`` quote training bags."""
+        learned = {"idf_": self.idf_, "scales_": self.scales_} | {
+            name: value for name, value in vars(self).items() if name.endswith("_")
+        }
+        del learned["schema_"]
+        private = [name for name in learned if name.endswith(("_ids_", "_texts_"))]
+        return learned if keep_text else learned | dict.fromkeys(private)
+
+    @cached_property
+    def _blank_vector(self) -> Matrix:
+        """That of a bag with one instance of zeros. It shows the length and layout of all."""
+        zeros = self.schema_.convert(np.zeros((1, self.schema_.n_features)))
+        with np.errstate(all="ignore"):
+            return self.transform_block(Bags.of_rows(zeros))
+
+    @property
+    def n_outputs(self) -> int:
+        """The length of a vector."""
+        return int(self._blank_vector.shape[1])
+
+    @property
+    def has_sparse_vectors(self) -> bool:
+        return bool(issparse(self._blank_vector))
+
+    @property
+    def bytes_per_vector(self) -> int:
+        """The most that a vector takes, beyond the size of its own bag. It sizes the blocks."""
+        if not self.has_sparse_vectors:
+            return 8 * self.n_outputs
+        n_entries = self.n_outputs
+        if self.schema_.sparse:  # Others than the bag's come from sparse state, or from indices.
+            sources = [m for m in self._matrices() if issparse(m) or m.dtype.kind == "i"]
+            n_entries = min(sum(matrix.size for matrix in sources), n_entries)
+        return n_entries * (self.schema_.itemsize + 4)
+
+    @property
+    def n_features_in_(self) -> int:
+        return self.schema_.n_features
+
+    def transform(self, bags: Any) -> Any:
+        """The ``(n_bags, n_outputs)`` vectors: a lazy Dask array for a store."""
+        corpus = self.conformed(self.corpus_of(bags))
+        shards = self.blocks_of(corpus, BLOCK_BYTES)
+        if corpus.store_path is None:
+            return stack(list(Engine().map("vectors", self.vectors_of, shards)))
+        from tami_dask.engine.dask_arrays import lazy_rows
+
+        return lazy_rows(self.vectors_of, shards, self.vector_schema(corpus))
+
+    def corpus_of(self, bags: Any) -> Corpus:
+        """New bags as a corpus, with any text read as the training text was."""
+        self._check_fitted()
+        return as_corpus(bags, self.schema_)
+
+    def conformed(self, corpus: Corpus, name: str = "The data") -> Corpus:
+        """A view of ``corpus`` with the training data's features.
+
+        Of the two dtypes it takes the narrower. In the wider, a training instance would lie a
+        rounding error away from itself, and normalising would magnify that.
+        """
+        self._check_fitted()
+        order = self.schema_.column_order(corpus.schema, ours="the model", theirs=name)
+        _point_out_other_texts(self.schema_, corpus.schema, name)
+        dtype = self.schema_.dtype
+        if corpus.schema.dtype == "float32" and self.could_be_float32():
+            dtype = "float32"
+        schema = replace(self.schema_, dtype=dtype, sparse=corpus.schema.sparse)
+        return corpus.adapted(partial(_conform, corpus.schema, schema, order), schema)
+
+    def blocks_of(self, corpus: Corpus, block_bytes: int, more_per_bag: int = 0) -> list[Shard]:
+        """The shards, cut so that their vectors, and whatever more is made, fit in a block."""
+        per_bag = max(self.bytes_per_vector + more_per_bag, 1)
+        return split(corpus.shards, max(block_bytes // per_bag, 1))
+
+    def vector_schema(self, corpus: Corpus) -> Schema:
+        return Schema(self.n_outputs, corpus.schema.dtype, self.has_sparse_vectors)
+
+    def vectors_of(self, bags: Bags) -> Matrix:
+        """`transform_block` for bags of a `conformed` corpus, which may be in the other layout."""
+        vectors = list(map(self._embed_in_own_dtype, self.as_embedded(bags)))
+        return vectors[0] if len(vectors) == 1 else stack(vectors)
+
+    def as_embedded(self, bags: Bags) -> Iterator[Bags]:
+        """Bags of a `conformed` corpus as `transform_block` needs them, in one piece or several."""
+        bags = bags if self.idf_ is None else weighted(bags, self.idf_)
+        bags = bags if self.scales_ is None else scaled(self.scales_, bags)
+        found = Schema.of(bags.instances)
+        if found.sparse == self.schema_.sparse:
+            return iter([bags])
+        # A few at a time: a sparse shard can be a thousand times as large when dense.
+        schema = replace(found, sparse=self.schema_.sparse)
+        piece = bags.offsets[:-1] * (found.n_features * found.itemsize) // BLOCK_BYTES
+        cuts = [*np.flatnonzero(np.diff(piece, prepend=-1)), len(bags)]
+        return (schema.conform(bags.between(*cut)) for cut in pairwise(cuts))
+
+    def block_of_vectors(self, column: str, bags: Bags) -> Bags:
+        """The vectors as a block, with one of the bags' columns."""
+        return Bags.of_rows(self.vectors_of(bags), **{column: bags.columns[column]})
+
+    def _check_fitted(self) -> None:
+        if not hasattr(self, "schema_"):
+            raise NotFittedError(f"This {type(self).__name__} is not fitted yet. Call fit first.")
+
+    def _embed_in_own_dtype(self, bags: Bags) -> Matrix:
+        with np.errstate(over="ignore"):
+            vectors = self.transform_block(bags).astype(bags.instances.dtype, copy=False)
+        if not np.isfinite(vectors if isinstance(vectors, np.ndarray) else vectors.data).all():
+            raise InputError(
+                f"A bag lies too far from the training instances for {vectors.dtype}. Rescale the "
+                "features."
+            )
+        return vectors
+
+    def could_be_float32(self) -> bool:
+        return all(float(abs(m).max()) <= LARGEST_VALUE["float32"] for m in self._matrices())
+
+    def _matrices(self) -> Iterator[Matrix]:
+        state = self.state() | {"idf_": None, "scales_": None}
+        return filter(is_matrix, (getattr(value, "instances", value) for value in state.values()))
 
 
 class BagEmbedding(TransformerMixin, FittedEmbedding, auto_wrap_output_keys=None):  # type: ignore[call-arg]
-    """A method learns a small state from a corpus, then turns any block of bags into vectors."""
+    """A method: `_fit` learns a small state from a corpus, and `transform_block` applies it."""
 
+    name: ClassVar[str]
+    """For ``--method``, and in a saved model."""
     needs_labels: ClassVar[bool] = False
-    """Whether `learn_state` reads the bags' column ``target``."""
+    """Whether `_fit` reads the bags' column ``target``."""
     quotes_texts: ClassVar[bool] = False
-    """Whether `learn_state` keeps a few of the bags' texts, so that `fit` should not drop them."""
+    """Whether `_fit` keeps a few of the bags' texts, so that `fit` should not drop them."""
     svm_defaults: ClassVar[Mapping[str, Any]] = MappingProxyType({})
     """The ``C``, ``loss``, ``penalty`` and ``scaling`` that suit the vectors, where unusual."""
 
     random_state: Any = None
 
-    @abstractmethod
     def check_parameters(self) -> None:
         """Raise `InputError` for a bad setting, before any data is read."""
 
-    @abstractmethod
-    def planned_vector(self, sizes: Sizes) -> tuple[int, int]:
-        """Before fitting: the most columns of a vector, and about the most bytes of a usual one."""
-
-    @abstractmethod
-    def learn_state(self, corpus: Corpus, engine: Engine, seed: int) -> None:
-        """Set the attributes in `state_names`."""
+    def _fit(self, corpus: Corpus, engine: Engine, seed: int) -> None:
+        """Set the state. Text comes weighted by its IDF, and numbers scaled if that was asked."""
 
     def with_shared_work(self, corpus: Corpus, engine: Engine) -> Corpus:  # noqa: ARG002
         """Give the bags, as columns, what is worth working out once for many folds.
@@ -59,7 +221,7 @@ class BagEmbedding(TransformerMixin, FittedEmbedding, auto_wrap_output_keys=None
         with engine_for(corpus) as engine:
             if self.needs_labels:
                 corpus = TrainingSet.of(corpus, y, engine).corpus
-            return self.learn(corpus, engine)
+            return self.fit_corpus(corpus, engine)
 
     def fit_transform(self, X: Any, y: Any = None, **fit_params: Any) -> Any:
         """`fit`, then `transform`. A pipeline calls this, and hands ``y`` on as it stands."""
@@ -71,11 +233,46 @@ class BagEmbedding(TransformerMixin, FittedEmbedding, auto_wrap_output_keys=None
         """`with_shared_work`, unless nothing is shared because each fold has its own IDF."""
         return corpus if corpus.schema.holds_counts else self.with_shared_work(corpus, engine)
 
-    def learn(
+    def fit_corpus(
         self, corpus: Corpus, engine: Engine, default_seed: int = 0, *, scale: bool = False
     ) -> Self:
+        """`fit`, on a given engine. ``scale`` gives each feature a variance of 1."""
         weighed, idf = with_idf(corpus, engine)
         weighed, scales = with_scales(weighed, engine) if scale else (weighed, None)
-        self.learn_state(weighed, engine, seed_of(self.random_state, default_seed))
+        self._fit(weighed, engine, seed_of(self.random_state, default_seed))
         self.schema_, self.idf_, self.scales_ = corpus.schema.without_texts(), idf, scales
+        self.__dict__.pop("_blank_vector", None)
         return self
+
+
+def with_idf(corpus: Corpus, engine: Engine) -> tuple[Corpus, Array | None]:
+    """Hashed text weighted by its own inverse document frequencies, and those."""
+    schema = corpus.schema
+    if not schema.holds_counts:
+        return corpus, None
+    counted = engine.map("idf", frequencies, corpus.shards)
+    idf = inverse_frequencies(counted, schema.n_features).astype(schema.dtype)
+    # Saved, so that each shard's handle does not carry a copy.
+    return corpus.adapted(partial(_weigh, engine.scratch.save(Bags.of_rows(idf[None])))), idf
+
+
+def _point_out_other_texts(model: Schema, data: Schema, name: str) -> None:
+    """They may be right: the data may have come in sentences, or in a column of another name."""
+    if model.text and data.text and model.text.split != data.text.split:
+        ours, theirs = (schema.split or "none" for schema in (model.text, data.text))
+        notify(f"{name} was made with --split {theirs}, but the model with --split {ours}.")
+    ours, theirs = model.roles.plain_text_name, data.roles.plain_text_name
+    if ours and theirs and ours != theirs:
+        notify(f"{name} has its text from {theirs!r}, but the model learned from {ours!r}.")
+
+
+def _weigh(idf: Shard, bags: Bags) -> Bags:
+    return weighted(bags, idf.load().instances[0])
+
+
+def _conform(found: Schema, schema: Schema, order: Array | None, bags: Bags) -> Bags:
+    if found.dtype != schema.dtype:
+        bad = next(bad_values(bags, replace(found, dtype=schema.dtype)), None)
+        if bad is not None:
+            raise InputError(bad[1])
+    return schema.conform(bags, order)

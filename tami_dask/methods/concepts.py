@@ -9,7 +9,7 @@ from tami_dask.data.bags import Array, Bags, Matrix
 from tami_dask.data.checks import check_positive, check_seed
 from tami_dask.engine.corpus import Corpus
 from tami_dask.engine.engine import Engine
-from tami_dask.kernels.moments import Moments
+from tami_dask.kernels.rows import Moments
 from tami_dask.methods.base import BagEmbedding
 from tami_dask.methods.proximity import nearest, with_table
 from tami_dask.methods.samples import check_optional_count
@@ -17,8 +17,6 @@ from tami_dask.methods.samples import check_optional_count
 
 class ConceptEmbedding(BagEmbedding, ABC):
     """For each concept ``p``, a vector holds the bag's largest ``exp(-gamma · ‖x - p‖²)``."""
-
-    state_names = ("concepts_", "gamma_")
 
     gamma: Any
     sample_size: int | None
@@ -34,16 +32,12 @@ class ConceptEmbedding(BagEmbedding, ABC):
     def with_shared_work(self, corpus: Corpus, engine: Engine) -> Corpus:
         return with_table(corpus, engine)
 
-    def embed(self, bags: Bags) -> Matrix:
+    def transform_block(self, bags: Bags) -> Matrix:
         return likeness(bags, self.concepts_, self.gamma_)
 
     @property
     def instances_(self) -> Matrix:
         return self.concepts_.instances
-
-    @property
-    def n_outputs(self) -> int:
-        return len(self.concepts_)
 
     def gamma_for(self, sample: Bags) -> float:
         if self.gamma != "scale":

@@ -1,6 +1,5 @@
 """The Isolation Set-Kernel: Xu, Ting and Zhou, KDD 2019."""
 
-import math
 from collections.abc import Iterator
 from itertools import pairwise
 from types import MappingProxyType
@@ -19,7 +18,6 @@ from tami_dask.kernels.cells import cells_of, count_lookalikes
 from tami_dask.kernels.compiled import plain
 from tami_dask.methods.base import BagEmbedding
 from tami_dask.methods.samples import SampleSize, capped, check_optional_count, sample_instances
-from tami_dask.methods.sizes import Sizes
 
 DEFAULT_PSI, SAMPLE_SIZE = 64, 10_000
 
@@ -60,7 +58,7 @@ class ISK(BagEmbedding):
     ((2, 6), 6)
     """
 
-    state_names = ("centres_", "draws_", "epsilon_", "distance_", "by_length_")
+    name = "isk"
     svm_defaults = MappingProxyType({"C": 10.0})
 
     def __init__(
@@ -92,12 +90,7 @@ class ISK(BagEmbedding):
         check_optional_count("sample_size", self.sample_size)
         check_seed(self.random_state)
 
-    def planned_vector(self, sizes: Sizes) -> tuple[int, int]:
-        psi = min(self.psi or DEFAULT_PSI, sizes.n_instances)
-        n_cells = min(psi, math.ceil(sizes.n_instances / sizes.n_bags))
-        return self.t * psi, self.t * n_cells * (sizes.schema.itemsize + 4)
-
-    def learn_state(self, corpus: Corpus, engine: Engine, seed: int) -> None:
+    def _fit(self, corpus: Corpus, engine: Engine, seed: int) -> None:
         size = SampleSize(self.sample_size, SAMPLE_SIZE, least=self.psi or DEFAULT_PSI)
         pool = sample_instances(corpus, size, seed, engine)
         psi = capped("psi", self.psi, len(pool), "instances", DEFAULT_PSI)
@@ -111,23 +104,11 @@ class ISK(BagEmbedding):
         self.centres_, self.draws_ = pool.instances[drawn], draws.astype(np.int32)
         self.epsilon_, self.distance_, self.by_length_ = self.epsilon, self.distance, self.by_length
 
-    def embed(self, bags: Bags) -> Matrix:
+    def transform_block(self, bags: Bags) -> Matrix:
         return stack(list(map(self._occupancy, self._few_at_a_time(bags))))
 
     def instance_shares(self, bags: Bags, weights: Array) -> Array:
         return np.concatenate([self._shares(few, weights) for few in self._few_at_a_time(bags)])
-
-    @property
-    def n_outputs(self) -> int:
-        return int(self.draws_.size)
-
-    @property
-    def bytes_per_vector(self) -> int:
-        return (self.schema_.itemsize + 4) * self.n_outputs
-
-    @property
-    def has_sparse_vectors(self) -> bool:
-        return True
 
     def _few_at_a_time(self, bags: Bags) -> Iterator[Bags]:
         """An instance's cells can take far more room than its features."""
@@ -158,7 +139,7 @@ class ISK(BagEmbedding):
         (n_draws, psi), n_instances = self.draws_.shape, len(cells)
         cells += np.arange(n_draws, dtype=np.int32) * psi
         starts = np.arange(n_instances + 1) * n_draws
-        in_cell = csr(np.ones(cells.size), cells.ravel(), starts, self.n_outputs)
+        in_cell = csr(np.ones(cells.size), cells.ravel(), starts, self.draws_.size)
         return csr(weights, np.arange(n_instances), bags.offsets, n_instances), in_cell
 
 

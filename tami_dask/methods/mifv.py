@@ -5,19 +5,17 @@ from typing import Any
 
 import numpy as np
 
-from tami_dask.data.bags import Array, Bags, Matrix, as_dense
+from tami_dask.data.bags import Array, Bags, Matrix, as_dense, used_columns
 from tami_dask.data.checks import check_count, check_positive, check_seed
 from tami_dask.data.errors import InputError, inform
-from tami_dask.engine.blas import quiet_on_one_thread
 from tami_dask.engine.corpus import Corpus
 from tami_dask.engine.engine import Engine
+from tami_dask.engine.executors import quiet_on_one_thread
 from tami_dask.kernels.compiled import plain
 from tami_dask.kernels.fisher import add_gradients
 from tami_dask.kernels.residuals import normalised
 from tami_dask.methods.base import BagEmbedding
-from tami_dask.methods.projection import MOST_COLUMNS, learn_projection
 from tami_dask.methods.samples import SampleSize, capped, check_optional_count, sample_instances
-from tami_dask.methods.sizes import Sizes
 
 SAMPLE_SIZE = 10_000
 WIDEST_UNREDUCED, DEFAULT_DIMENSIONS = 1024, 256
@@ -55,7 +53,7 @@ class MiFV(BagEmbedding):
     (2, 5)
     """
 
-    state_names = ("weights_", "means_", "deviations_", "columns_", "axes_")
+    name = "mifv"
 
     def __init__(
         self,
@@ -79,12 +77,7 @@ class MiFV(BagEmbedding):
         check_optional_count("sample_size", self.sample_size)
         check_seed(self.random_state)
 
-    def planned_vector(self, sizes: Sizes) -> tuple[int, int]:
-        return sizes.dense_vector(
-            self.n_components * (1 + 2 * self._dimensions(sizes.schema.n_features))
-        )
-
-    def learn_state(self, corpus: Corpus, engine: Engine, seed: int) -> None:
+    def _fit(self, corpus: Corpus, engine: Engine, seed: int) -> None:
         size = SampleSize(self.sample_size, SAMPLE_SIZE, least=max(self.n_components, 2))
         sample = sample_instances(corpus, size, seed, engine)
         if len(sample) < 2:
@@ -92,7 +85,7 @@ class MiFV(BagEmbedding):
         count = capped("n_components", self.n_components, len(sample), "instances")
         width, saved = corpus.schema.n_features, engine.scratch.save(sample)
         self.columns_ = self.axes_ = None
-        n_dimensions = self._dimensions(width)
+        n_dimensions = self.dimensions_for(width)
         is_wide = n_dimensions < width
         n_rows = len(sample) + (min(width, MOST_COLUMNS) if is_wide else 0)
         engine.require_memory(32 * n_rows * n_dimensions, "The mixture", "lower n_dimensions")
@@ -103,7 +96,7 @@ class MiFV(BagEmbedding):
         fit = partial(_fit_mixture, count, self.variance_floor, seed, self.columns_, self.axes_)
         self.weights_, self.means_, self.deviations_ = engine.apply("mixture", fit, saved)
 
-    def embed(self, bags: Bags) -> Matrix:
+    def transform_block(self, bags: Bags) -> Matrix:
         mixture = plain(self.weights_), plain(self.means_), plain(self.deviations_)
         n_components, width = self.means_.shape
         sums, owners = np.zeros((len(bags), n_components, 1 + 2 * width)), bags.owners
@@ -114,11 +107,8 @@ class MiFV(BagEmbedding):
             add_gradients(rows, owners[top : top + height], *mixture, sums)
         return normalised(sums.reshape(len(bags), -1))
 
-    @property
-    def n_outputs(self) -> int:
-        return int(len(self.means_) + 2 * self.means_.size)
-
-    def _dimensions(self, width: int) -> int:
+    def dimensions_for(self, width: int) -> int:
+        """How many dimensions the mixture has, for instances of ``width`` features."""
         is_wide = width > (self.n_dimensions or WIDEST_UNREDUCED)
         return (self.n_dimensions or DEFAULT_DIMENSIONS) if is_wide else width
 
@@ -152,3 +142,21 @@ def _fit_mixture(
     with quiet_on_one_thread():
         mixture.fit(rows)
     return mixture.weights_, centre + unit * mixture.means_, unit * np.sqrt(mixture.covariances_)
+
+
+MOST_COLUMNS = 2**14
+"""Only the columns with the largest sums of squares take part, which bounds the axes' size."""
+
+
+def learn_projection(rows: Matrix, n_dimensions: int, seed: int) -> tuple[Array, Array]:
+    """The columns that are read, and the ``(n_columns, n_dimensions)`` axes."""
+    from sklearn.utils.extmath import randomized_svd
+
+    columns, narrow = used_columns(rows)
+    narrow = narrow.astype(np.float64)
+    kept = np.sort(np.argsort(-(narrow**2).sum(axis=0), kind="stable")[:MOST_COLUMNS])
+    rank = min(n_dimensions, narrow.shape[0], len(kept))
+    _, lengths, axes = randomized_svd(narrow[:, kept], rank, n_iter=3, random_state=seed % 2**32)
+    # Along an axis that the sample does not span, only rounding would speak.
+    spanned = max(int((lengths > 1e-6 * lengths[0]).sum()), 1)
+    return columns[kept], np.ascontiguousarray(axes[:spanned].T, dtype=rows.dtype)

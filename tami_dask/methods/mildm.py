@@ -11,7 +11,6 @@ from tami_dask.engine.shards import split
 from tami_dask.methods.concepts import ConceptEmbedding, likeness
 from tami_dask.methods.discrimination import best_first, class_sums, discrimination
 from tami_dask.methods.samples import SampleSize, capped, check_optional_count, sample_instances
-from tami_dask.methods.sizes import Sizes
 from tami_dask.methods.training_set import targets_of
 
 DEFAULT_INSTANCES, SAMPLE_SIZE = 100, 5_000
@@ -45,6 +44,7 @@ class MILDM(ConceptEmbedding):
     array([[9.]])
     """
 
+    name = "mildm"
     needs_labels = True
     svm_defaults = MappingProxyType({"C": 0.1, "loss": "squared_hinge", "scaling": "columns"})
 
@@ -65,10 +65,7 @@ class MILDM(ConceptEmbedding):
         check_optional_count("n_instances", self.n_instances)
         super().check_parameters()
 
-    def planned_vector(self, sizes: Sizes) -> tuple[int, int]:
-        return sizes.dense_vector(min(self.n_instances or DEFAULT_INSTANCES, sizes.n_instances))
-
-    def learn_state(self, corpus: Corpus, engine: Engine, seed: int) -> None:
+    def _fit(self, corpus: Corpus, engine: Engine, seed: int) -> None:
         size = SampleSize(self.sample_size, SAMPLE_SIZE, self.n_instances or DEFAULT_INSTANCES)
         candidates = sample_instances(corpus, size, seed, engine)
         count = capped(

@@ -9,7 +9,6 @@ from tami_dask.engine.corpus import Corpus
 from tami_dask.engine.engine import Engine
 from tami_dask.methods.concepts import ConceptEmbedding
 from tami_dask.methods.samples import SampleSize, sample_instances
-from tami_dask.methods.sizes import Sizes
 
 SMALLEST_SAMPLE, LARGEST_SAMPLE = 1_000, 10_000
 MOST_ENTRIES = 4_000_000
@@ -42,6 +41,7 @@ class MILES(ConceptEmbedding):
            [0.02, 0.37, 1.  ]])
     """
 
+    name = "miles"
     keeps_many_bags = True
     svm_defaults = MappingProxyType(
         {"C": 0.1, "loss": "squared_hinge", "penalty": "l1", "scaling": "columns"}
@@ -58,15 +58,11 @@ class MILES(ConceptEmbedding):
         self.sample_size = sample_size
         self.random_state = random_state
 
-    def planned_vector(self, sizes: Sizes) -> tuple[int, int]:
-        count = self.sample_size or _default_sample(sizes.n_bags)
-        return sizes.dense_vector(min(count, sizes.n_instances))
-
-    def learn_state(self, corpus: Corpus, engine: Engine, seed: int) -> None:
-        size = SampleSize(self.sample_size, _default_sample(len(corpus)))
+    def _fit(self, corpus: Corpus, engine: Engine, seed: int) -> None:
+        size = SampleSize(self.sample_size, default_sample_size(len(corpus)))
         self.concepts_ = sample_instances(corpus, size, seed, engine)
         self.gamma_ = self.gamma_for(self.concepts_)
 
 
-def _default_sample(n_bags: int) -> int:
+def default_sample_size(n_bags: int) -> int:
     return int(np.clip(MOST_ENTRIES // n_bags, SMALLEST_SAMPLE, LARGEST_SAMPLE))

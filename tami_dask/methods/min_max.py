@@ -4,13 +4,12 @@ from typing import Any
 
 import numpy as np
 
-from tami_dask.data.bags import Array, Bags, Matrix, as_csr, csr, matrix_bytes, offsets_of
+from tami_dask.data.bags import Array, Bags, Matrix, as_csr, csr, offsets_of
 from tami_dask.data.checks import check_seed
 from tami_dask.engine.corpus import Corpus
 from tami_dask.engine.engine import Engine
 from tami_dask.methods.base import BagEmbedding
 from tami_dask.methods.samples import FEWEST_BAGS, SampleSize, check_optional_count, sample_bags
-from tami_dask.methods.sizes import Sizes
 
 SAMPLE_SIZE = 2_000
 
@@ -38,7 +37,7 @@ class MinMax(BagEmbedding):
            [-0.6,  0.8]])
     """
 
-    state_names = ("medians_",)
+    name = "min-max"
 
     def __init__(self, *, sample_size: int | None = None, random_state: Any = None) -> None:
         self.sample_size = sample_size
@@ -48,15 +47,12 @@ class MinMax(BagEmbedding):
         check_optional_count("sample_size", self.sample_size)
         check_seed(self.random_state)
 
-    def planned_vector(self, sizes: Sizes) -> tuple[int, int]:
-        return sizes.residual_vector(2, sizes.bag_bytes)
-
-    def learn_state(self, corpus: Corpus, engine: Engine, seed: int) -> None:
+    def _fit(self, corpus: Corpus, engine: Engine, seed: int) -> None:
         size = SampleSize(self.sample_size, SAMPLE_SIZE, least=FEWEST_BAGS)
         sample = engine.scratch.save(sample_bags(corpus, size, seed, engine))
         self.medians_ = engine.apply("medians", _medians, sample)
 
-    def embed(self, bags: Bags) -> Matrix:
+    def transform_block(self, bags: Bags) -> Matrix:
         medians = self.medians_.astype(bags.instances.dtype).astype(np.float64)
         vectors = _extremes(bags) - medians[np.zeros(len(bags), dtype=np.intp)]
         if isinstance(vectors, np.ndarray):
@@ -65,18 +61,6 @@ class MinMax(BagEmbedding):
         totals = np.repeat(abs(vectors).sum(axis=1), np.diff(vectors.indptr))
         vectors.data = _signed_roots(vectors.data, totals)
         return vectors
-
-    @property
-    def n_outputs(self) -> int:
-        return int(self.medians_.shape[1])
-
-    @property
-    def bytes_per_vector(self) -> int:
-        return matrix_bytes(self.medians_)
-
-    @property
-    def has_sparse_vectors(self) -> bool:
-        return self.schema_.sparse
 
 
 def _signed_roots(values: Array, totals: Array) -> Array:

@@ -5,18 +5,21 @@ from typing import Any
 
 import numpy as np
 
-from tami_dask.data.bags import Array, Bags, Matrix, as_csr, csr, matrix_bytes, used_columns
+from tami_dask.data.bags import Array, Bags, Matrix, as_csr, csr, used_columns
 from tami_dask.data.checks import check_count, check_seed
-from tami_dask.data.errors import InputError
 from tami_dask.data.schema import Schema
-from tami_dask.engine.blas import quiet_on_one_thread
 from tami_dask.engine.corpus import Corpus
 from tami_dask.engine.engine import Engine
-from tami_dask.kernels.residual_shares import residual_shares
-from tami_dask.kernels.residuals import residual_vectors
+from tami_dask.engine.executors import quiet_on_one_thread
+from tami_dask.kernels.residuals import residual_shares, residual_vectors
 from tami_dask.methods.base import BagEmbedding
-from tami_dask.methods.samples import SampleSize, capped, check_optional_count, sample_instances
-from tami_dask.methods.sizes import Sizes
+from tami_dask.methods.samples import (
+    SampleSize,
+    capped,
+    check_optional_count,
+    check_width,
+    sample_instances,
+)
 
 SAMPLE_SIZE = 100_000
 MOST_ENTRIES_PER_SPARSE_CENTRE = 256
@@ -46,7 +49,7 @@ class MiVLAD(BagEmbedding):
            [ 1.,  0.]])
     """
 
-    state_names = ("centres_",)
+    name = "mivlad"
 
     def __init__(
         self, n_centres: int = 4, *, sample_size: int | None = None, random_state: Any = None
@@ -60,41 +63,26 @@ class MiVLAD(BagEmbedding):
         check_optional_count("sample_size", self.sample_size)
         check_seed(self.random_state)
 
-    def planned_vector(self, sizes: Sizes) -> tuple[int, int]:
-        n_entries = min(sizes.schema.n_features, MOST_ENTRIES_PER_SPARSE_CENTRE)
-        return sizes.residual_vector(self.n_centres, 8 * self.n_centres * n_entries)
-
-    def learn_state(self, corpus: Corpus, engine: Engine, seed: int) -> None:
+    def _fit(self, corpus: Corpus, engine: Engine, seed: int) -> None:
         size = SampleSize(self.sample_size, SAMPLE_SIZE, least=self.n_centres)
         sample = sample_instances(corpus, size, seed, engine)
         count = capped("n_centres", self.n_centres, len(sample), "instances")
-        if count * corpus.schema.n_features >= 2**31:
-            raise InputError("The vectors would have 2^31 columns or more. Use fewer centres.")
+        check_width(count, corpus, "centres")
         width = min(corpus.schema.n_features, sample.instances.size)  # The columns in use, at most.
         engine.require_memory(48 * count * width, "k-means", "lower n_centres")
         cluster = partial(_k_means, count, seed)
         self.centres_ = engine.apply("k-means", cluster, engine.scratch.save(sample))
 
-    def embed(self, bags: Bags) -> Matrix:
+    def transform_block(self, bags: Bags) -> Matrix:
         centres = Schema.of(bags.instances).convert(self.centres_)
         blur = float(np.finfo(centres.dtype).eps)
         return residual_vectors(bags.instances, bags.offsets, centres, concat=True, blur=blur)
 
     def instance_shares(self, bags: Bags, weights: Array) -> Array:
         centres = Schema.of(bags.instances).convert(self.centres_)
-        return residual_shares(bags.instances, bags.offsets, centres, self.embed(bags), weights)
-
-    @property
-    def n_outputs(self) -> int:
-        return int(np.prod(self.centres_.shape))
-
-    @property
-    def bytes_per_vector(self) -> int:
-        return matrix_bytes(self.centres_)
-
-    @property
-    def has_sparse_vectors(self) -> bool:
-        return self.schema_.sparse
+        return residual_shares(
+            bags.instances, bags.offsets, centres, self.transform_block(bags), weights
+        )
 
 
 def _k_means(count: int, seed: int, sample: Bags) -> Matrix:

@@ -11,7 +11,7 @@ from tami_dask.data.schema import Schema
 from tami_dask.engine.corpus import Corpus
 from tami_dask.engine.engine import Engine
 from tami_dask.engine.shards import Joined
-from tami_dask.kernels.bag_distances import average_hausdorff, nearest_squared
+from tami_dask.kernels.references import average_hausdorff, nearest_squared
 
 TABLE = "nearest"
 """The column with each bag's squared distance from every instance of the corpus."""

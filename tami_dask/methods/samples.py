@@ -1,12 +1,14 @@
-"""Seeded samples of a corpus's instances or bags. A small corpus is its own sample."""
+"""Taking a few instances or bags from a corpus: how many, which, and whether they fit."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
 from tami_dask.data.bags import BLOCK_BYTES, Array, Bags, offsets_of
 from tami_dask.data.checks import check_count
-from tami_dask.data.errors import inform, notify
+from tami_dask.data.errors import InputError, inform, notify
 from tami_dask.engine.corpus import Corpus
 from tami_dask.engine.engine import Engine
 from tami_dask.engine.sampling import sample_positions
@@ -15,6 +17,7 @@ from tami_dask.methods.proximity import FIRST_ROW
 
 FEWEST_BAGS = 10
 """In a sample, however large they are."""
+MOST_QUOTED_CHARACTERS = 1_000
 _COPIES = 6  # A sample is pickled with its task, indexed, and widened to float64.
 
 
@@ -80,6 +83,37 @@ def capped(name: str, asked: int | None, available: int, noun: str, default: int
     if asked is not None and asked > available:
         notify(f"{name}={asked} is capped at the {available} {noun}.")
     return int(min(default if asked is None else asked, available))
+
+
+def check_width(n_sums: int, corpus: Corpus, noun: str) -> None:
+    """For vectors of ``n_sums`` instances side by side, whose indices must fit 32 bits."""
+    if n_sums * corpus.schema.n_features >= 2**31:
+        raise InputError(f"The vectors would have 2^31 columns or more. Use fewer {noun}.")
+
+
+def ids_and_texts(
+    corpus: Corpus, positions: Array, locate: Callable[[Bags], Array], engine: Engine
+) -> tuple[list[str], list[str] | None]:
+    """Of the bags at ``positions``: the ids, and the text that ``locate`` finds in each, if kept.
+
+    These few are read again, so that the passes over all bags need read no text.
+    """
+    chosen, ranks = corpus.at(np.sort(positions)), positions.argsort().argsort()
+    engine = engine.muted()
+    ids = np.concatenate(list(engine.map_column("ids", np.asarray, chosen, "ids")))[ranks].tolist()
+    if not (corpus.schema.text and corpus.schema.text.keeps_text):
+        return ids, None
+    shards = [shard.with_texts() for shard in chosen.shards]
+    texts = engine.add_up("texts", partial(_texts, locate), shards)
+    # Blocks that were rewritten in scratch have lost theirs.
+    return ids, [texts[rank] for rank in ranks] if len(texts) == len(chosen) else None
+
+
+def _texts(locate: Callable[[Bags], Array], bags: Bags) -> list[str]:
+    if bags.texts is None:
+        return []
+    texts = bags.texts.take(bags.offsets[:-1] + locate(bags)).to_pylist()
+    return [text[:MOST_QUOTED_CHARACTERS] for text in texts]
 
 
 def _count(bags: Bags) -> tuple[int, int]:

@@ -9,7 +9,7 @@ from tami_dask.data.bags import Array, Bags, csr
 from tami_dask.data.errors import InputError, notify
 from tami_dask.engine.corpus import Corpus
 from tami_dask.engine.engine import Engine
-from tami_dask.kernels.moments import Moments
+from tami_dask.kernels.rows import Moments
 
 _MOST_DECIDING, _DECIDING_SHARE, _TIMES_AS_WIDE = 5, 0.95, 20
 """Up to so many features decide if they have this share of the variance, and each is this wide."""
@@ -37,7 +37,7 @@ def point_out_scales(corpus: Corpus, engine: Engine, setting: str) -> None:
     """Give a notice if a few features decide every distance. The first shard shows that."""
     if corpus.schema.text is not None:
         return
-    if (found := engine.apply(None, _deciding_features, corpus.shards[0])) is not None:
+    if (found := engine.muted().apply("scales", _deciding_features, corpus.shards[0])) is not None:
         columns, share, ratio = found
         names = ", ".join(map(corpus.schema.column_name, columns))
         notify(

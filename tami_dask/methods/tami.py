@@ -8,22 +8,14 @@ import numpy as np
 
 from tami_dask.data.bags import Array, Bags, Matrix
 from tami_dask.data.checks import check_choice, check_count, check_positive, check_seed
-from tami_dask.data.errors import InputError
 from tami_dask.data.schema import Schema
 from tami_dask.engine.corpus import Corpus
 from tami_dask.engine.engine import Engine
-from tami_dask.kernels.prototypes import prototype_rows
-from tami_dask.kernels.residual_shares import residual_shares
-from tami_dask.kernels.residuals import residual_vectors
+from tami_dask.kernels.density import prototype_rows
+from tami_dask.kernels.residuals import residual_shares, residual_vectors
 from tami_dask.methods.base import BagEmbedding
-from tami_dask.methods.peak_measures import packed
-from tami_dask.methods.peaks_approximate import approximate_peaks
-from tami_dask.methods.peaks_exact import exact_peaks
-from tami_dask.methods.samples import capped
-from tami_dask.methods.sizes import Sizes
-
-MOST_BAGS_FOR_EXACT_SELECTION = 10_000
-MOST_QUOTED_CHARACTERS = 1_000
+from tami_dask.methods.density_peaks import density_peaks
+from tami_dask.methods.samples import capped, check_width, ids_and_texts
 
 
 class TAMI(BagEmbedding):
@@ -78,15 +70,7 @@ class TAMI(BagEmbedding):
            [ 0.,  0.]])
     """
 
-    state_names = (
-        "representatives_",
-        "representative_ids_",
-        "representative_texts_",
-        "selection_",
-        "pooling_",
-        "decision_graph_",
-    )
-    private_names = ("representative_ids_", "representative_texts_")
+    name = "tami"
     quotes_texts = True
     representative_ids_: list[str] | None
     representative_texts_: list[str] | None = None
@@ -117,95 +101,49 @@ class TAMI(BagEmbedding):
         check_choice("skip_empty", self.skip_empty, [None, False, True])
         check_seed(self.random_state)
 
-    def with_shared_work(self, corpus: Corpus, engine: Engine) -> Corpus:
-        found = engine.map("prototypes", self._prototype_finder(corpus), corpus.shards)
-        return corpus.with_column("prototype", np.concatenate(list(found)))
-
-    def planned_vector(self, sizes: Sizes) -> tuple[int, int]:
-        count = min(self.n_representatives, sizes.n_bags)
-        n_sums = count if self.pooling == "concat" else 1
-        return sizes.residual_vector(n_sums, count * sizes.instance_bytes)
-
-    def learn_state(self, corpus: Corpus, engine: Engine, seed: int) -> None:
+    def _fit(self, corpus: Corpus, engine: Engine, seed: int) -> None:
         count = capped("n_representatives", self.n_representatives, len(corpus), "bags")
-        if self.pooling == "concat" and count * corpus.schema.n_features >= 2**31:
-            raise InputError("concat would give 2^31 columns or more. Use fewer representatives.")
-        selection = self.selection
-        if selection == "auto":
-            selection = "exact" if len(corpus) <= MOST_BAGS_FOR_EXACT_SELECTION else "approximate"
+        check_width(count if self.pooling == "concat" else 1, corpus, "representatives")
+        locate = self._prototype_locator(corpus)
 
-        find_prototypes = partial(_prototypes, self._prototype_finder(corpus))
-        saved = engine.persist("prototypes", find_prototypes, corpus.shards)
-        prototypes = packed(corpus.with_shards(saved), engine)
-        find_peaks = exact_peaks if selection == "exact" else approximate_peaks
-        peaks = find_peaks(prototypes, count, self.mu, engine, seed)
+        prototypes = engine.persist("prototypes", partial(_prototypes, locate), corpus.shards)
+        peaks = density_peaks(
+            corpus.with_shards(prototypes), count, self.mu, self.selection, engine, seed
+        )
 
-        self.representatives_ = engine.gather(None, prototypes, peaks.positions).instances
-        chosen, ranks = corpus.at(np.sort(peaks.positions)), peaks.positions.argsort().argsort()
-        ids = np.concatenate(list(engine.map_column(None, np.asarray, chosen, "ids")))
-        self.representative_ids_ = ids[ranks].tolist()
-        self.representative_texts_ = self._texts_of_prototypes(chosen, ranks, engine)
-        self.selection_, self.pooling_ = selection, self.pooling
-        self.decision_graph_ = peaks.graph
+        self.representatives_, self.pooling_ = peaks.points, self.pooling
+        self.selection_, self.decision_graph_ = peaks.selection, peaks.graph
+        self.representative_ids_, self.representative_texts_ = ids_and_texts(
+            corpus, peaks.positions, locate, engine
+        )
 
-    def embed(self, bags: Bags) -> Matrix:
+    def transform_block(self, bags: Bags) -> Matrix:
         centres = Schema.of(bags.instances).convert(self.representatives_)
         concat = self.pooling_ == "concat"
         return residual_vectors(bags.instances, bags.offsets, centres, concat=concat)
 
     def instance_shares(self, bags: Bags, weights: Array) -> Array:
         centres = Schema.of(bags.instances).convert(self.representatives_)
-        return residual_shares(bags.instances, bags.offsets, centres, self.embed(bags), weights)
+        vectors = self.transform_block(bags)
+        return residual_shares(bags.instances, bags.offsets, centres, vectors, weights)
 
-    @property
-    def n_outputs(self) -> int:
-        count, width = self.representatives_.shape
-        return int(count * width if self.pooling_ == "concat" else width)
+    def with_shared_work(self, corpus: Corpus, engine: Engine) -> Corpus:
+        found = engine.map("prototypes", self._prototype_locator(corpus), corpus.shards)
+        return corpus.with_column("prototype", np.concatenate(list(found)))
 
-    @property
-    def bytes_per_vector(self) -> int:
-        if isinstance(self.representatives_, np.ndarray):
-            return self.n_outputs * self.representatives_.itemsize
-        return int(self.representatives_.nnz * (self.representatives_.dtype.itemsize + 4))
-
-    @property
-    def has_sparse_vectors(self) -> bool:
-        return self.schema_.sparse
-
-    def _prototype_finder(self, corpus: Corpus) -> Callable[[Bags], Array]:
+    def _prototype_locator(self, corpus: Corpus) -> Callable[[Bags], Array]:
         skip_empty = corpus.schema.holds_counts if self.skip_empty is None else self.skip_empty
         return partial(_prototype_places, self.mu, skip_empty=skip_empty)
 
-    def _texts_of_prototypes(
-        self, corpus: Corpus, ranks: Array, engine: Engine
-    ) -> list[str] | None:
-        """These few are found again, so that the passes over all bags need read no text."""
-        if not (corpus.schema.text and corpus.schema.text.keeps_text):
-            return None
-        shards = [shard.with_texts() for shard in corpus.shards]
-        quote = partial(_prototype_texts, self._prototype_finder(corpus))
-        texts = [text for block in engine.map(None, quote, shards) for text in block]
-        if len(texts) < len(corpus):  # Blocks that were rewritten in scratch have lost theirs.
-            return None
-        return [texts[rank] for rank in ranks]
 
-
-def _prototypes(find_places: Callable[[Bags], Array], bags: Bags) -> Bags:
-    return Bags.of_rows(bags.instances[_rows(find_places, bags)])
-
-
-def _prototype_texts(find_places: Callable[[Bags], Array], bags: Bags) -> list[str]:
-    texts = [] if bags.texts is None else bags.texts.take(_rows(find_places, bags)).to_pylist()
-    return [text[:MOST_QUOTED_CHARACTERS] for text in texts]
-
-
-def _rows(find_places: Callable[[Bags], Array], bags: Bags) -> Array:
-    places = bags.columns["prototype"] if "prototype" in bags.columns else find_places(bags)
-    return bags.offsets[:-1] + places
+def _prototypes(locate: Callable[[Bags], Array], bags: Bags) -> Bags:
+    return Bags.of_rows(bags.instances[bags.offsets[:-1] + locate(bags)])
 
 
 def _prototype_places(mu: float, bags: Bags, *, skip_empty: bool) -> Array:
     """Where in each bag its prototype lies."""
+    if "prototype" in bags.columns:
+        return bags.columns["prototype"]
     if not skip_empty or (may_stand := _not_needlessly_empty(bags)).all():
         return prototype_rows(bags.instances, bags.offsets, mu) - bags.offsets[:-1]
     candidates = bags.where(may_stand)

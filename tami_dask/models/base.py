@@ -1,7 +1,8 @@
-"""What all classifiers share: a method makes vectors, and machines turn them into scores."""
+"""What all classifiers share: a method makes vectors, and a classifier turns them into scores."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 from typing import Any, ClassVar, Self
 
@@ -18,17 +19,29 @@ from tami_dask.engine.corpus import Corpus
 from tami_dask.engine.engine import Engine, engine_for
 from tami_dask.io.api import as_corpus
 from tami_dask.io.matching import in_order_of
-from tami_dask.methods.fitted import FittedEmbedding
-from tami_dask.methods.sizes import Sizes
+from tami_dask.methods.base import FittedEmbedding
 from tami_dask.methods.training_set import TrainingSet, are_rare, check_class_weight
-from tami_dask.models.calibration import Calibration
-from tami_dask.models.cuts import Aim, check_threshold
+from tami_dask.models.calibration import Calibration, HeldOutScores
+from tami_dask.models.cuts import Goal, check_threshold
 from tami_dask.models.explanation import Explanation, explain
 from tami_dask.models.metrics import Scores, decide, sign_of
-from tami_dask.models.quality import doubts_about
-from tami_dask.solvers.problem import Machines, Scorer
+from tami_dask.models.quality import beats_chance, figures_of, warnings_about
+from tami_dask.models.saving import save_model
+from tami_dask.models.validation import Validation, groups_per_class
+from tami_dask.solvers.problem import LinearModel, VectorClassifier
+from tami_dask.solvers.svm import MOST_BAGS_FOR_EXACT_SOLVER, SVM_SETTINGS
 from tami_dask.store.places import Location
 
+SVM_PARAMETERS = (
+    *SVM_SETTINGS,
+    "scale_instances",
+    "class_weight",
+    "positive",
+    "threshold",
+    "probability",
+    "random_state",
+)
+"""The parameters that models share, and that ``--set`` knows as ``svm.NAME``."""
 _BAGS_TRIED = 1_000
 
 
@@ -39,8 +52,8 @@ def _asked_for_probabilities(model: "BagModel") -> bool:
 
 
 class BagModel(ClassifierMixin, BaseEstimator, ABC):
-    scorer_class: ClassVar[type[Scorer]] = Machines
-    """The type of ``machines_``."""
+    classifier_class: ClassVar[type[VectorClassifier]] = LinearModel
+    """The type of ``classifier_``."""
 
     class_weight: Any = None
     positive: Any
@@ -48,19 +61,19 @@ class BagModel(ClassifierMixin, BaseEstimator, ABC):
     probability: bool
     random_state: Any
     class_order_: Array
-    """The classes as the machines, the commands and a saved model order them: numbers by value."""
+    """The classes as the scores, the commands and a saved model order them: numbers by value."""
     positive_code_: int | None
     class_counts_: Array
     method_: FittedEmbedding
-    machines_: Scorer
+    classifier_: VectorClassifier
     solver_: str | None
     n_epochs_: int | None
     cut_: Array | None
-    """What was taken off each machine's own scores."""
+    """What was taken off each column of the SVM's own scores."""
     calibration_: Calibration | None
     held_out_: dict[str, Any] | None
     """The figures on held-out training bags, if there were any."""
-    doubts_: list[str] | None
+    warnings_: list[str] | None
     """What those bags showed to be wrong with the model. It is not saved."""
     search_: list[dict[str, Any]] | None
     """What was tried, if a search chose this model."""
@@ -72,10 +85,6 @@ class BagModel(ClassifierMixin, BaseEstimator, ABC):
         With ``assess``, bags are held out for the figures alone, unless the data is large and
         the model plainly learns from it.
         """
-
-    @abstractmethod
-    def planned_vector(self, sizes: Sizes) -> tuple[int, int]:
-        """Before fitting: the most weights of a machine, and the bytes that it reads per bag."""
 
     @property
     def quotes_texts(self) -> bool:
@@ -112,7 +121,7 @@ class BagModel(ClassifierMixin, BaseEstimator, ABC):
         self.check_parameters()
         corpus = as_corpus(bags)
         with engine_for(corpus) as engine:
-            return self.learn(corpus, engine, y, groups)
+            return self.fit_corpus(corpus, engine, y, groups)
 
     def decision_function(self, bags: Any) -> Array:
         """With two classes, a score per bag, above 0 for the last; otherwise one per class."""
@@ -129,7 +138,7 @@ class BagModel(ClassifierMixin, BaseEstimator, ABC):
     @available_if(_asked_for_probabilities)  # type: ignore[untyped-decorator]
     def predict_proba(self, bags: Any) -> Array:
         """``(n_bags, n_classes)`` calibrated probabilities. They need ``probability=True``."""
-        check_is_fitted(self, "machines_")
+        check_is_fitted(self, "classifier_")
         if self.calibration_ is None:
             raise InputError("The model was fitted without probability=True. Fit it again.")
         blocks = map(self.calibration_.probabilities, self._score_blocks(bags))
@@ -137,7 +146,7 @@ class BagModel(ClassifierMixin, BaseEstimator, ABC):
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The accuracy. ``y`` is matched to the bags as in `fit`."""
-        check_is_fitted(self, "machines_")
+        check_is_fitted(self, "classifier_")
         corpus = self.method_.corpus_of(X)
         weights = in_order_of(corpus, sample_weight, "sample_weight")
         return super().score(corpus, in_order_of(corpus, y, "y"), weights)
@@ -151,9 +160,18 @@ class BagModel(ClassifierMixin, BaseEstimator, ABC):
 
         The ids and texts of training bags are left out, unless ``keep_text`` asks for them.
         """
-        from tami_dask.models.saving import save_model
-
         save_model(self, path, overwrite=overwrite, keep_text=keep_text)
+
+    @property
+    def method_name(self) -> str:
+        """As ``--method`` takes it."""
+        return own_name(self)
+
+    def parameters(self) -> tuple[dict[str, Any], dict[str, Any]]:
+        """The method's, and those in `SVM_PARAMETERS`."""
+        given = self.get_params(deep=False)
+        of_svm = {key: given.pop(key) for key in SVM_PARAMETERS if key in given}
+        return given, of_svm
 
     def check_parameters(self) -> None:
         check_class_weight(self.class_weight)
@@ -171,9 +189,9 @@ class BagModel(ClassifierMixin, BaseEstimator, ABC):
     def check_data(self, training: TrainingSet, engine: Engine) -> None:  # noqa: ARG002
         """Once for a data set, however many folds follow: raise or say what does not suit it."""
         training.class_weights(self.class_weight)
-        Aim.of(self.threshold, self.positive, training)
+        Goal.of(self.threshold, self.positive, training)
 
-    def learn(
+    def fit_corpus(
         self,
         corpus: Corpus,
         engine: Engine,
@@ -186,41 +204,145 @@ class BagModel(ClassifierMixin, BaseEstimator, ABC):
         training = TrainingSet.of(corpus, y, engine, groups)
         self.check_data(training, engine)
         self.train(training, engine, assess=assess)
-        if self.doubts_ is None:
-            self.doubts_ = self._doubts_on_own_bags(training, engine)
-        for doubt in self.doubts_:
+        if self.warnings_ is None:
+            self.warnings_ = self._warnings_on_own_bags(training, engine)
+        for doubt in self.warnings_:
             notify(doubt)
         return self
 
     def scores_of(self, bags: Bags) -> Array:
-        """``(n_bags, n_machines)``, for a block of a conformed corpus."""
-        return self.machines_.scores(self.method_.vectors_of(bags))
+        """``(n_bags, n_scores)``, for a block of a conformed corpus."""
+        return self.classifier_.scores(self.method_.vectors_of(bags))
 
     def score_blocks(
         self, corpus: Corpus, engine: Engine, name: str = "The data"
     ) -> Iterator[tuple[Array, Array]]:
-        """The ids and the ``(n_bags, n_machines)`` scores of each block of bags, in order."""
-        check_is_fitted(self, "machines_")
+        """The ids and the ``(n_bags, n_scores)`` scores of each block of bags, in order."""
+        check_is_fitted(self, "classifier_")
         corpus = self.method_.conformed(corpus, name)
-        engine.require_memory(2 * self.machines_.nbytes, "The model", "use fewer features")
+        engine.require_memory(2 * self.classifier_.nbytes, "The model", "use fewer features")
         blocks = self.method_.blocks_of(corpus, engine.block_bytes, 16 * len(self.class_order_))
         return engine.map("predictions", partial(_score, self), blocks)
 
-    def _doubts_on_own_bags(self, training: TrainingSet, engine: Engine) -> list[str]:
+    def _warnings_on_own_bags(self, training: TrainingSet, engine: Engine) -> list[str]:
         """Doing well on them proves nothing, but doing badly does."""
         few = training.first(_BAGS_TRIED)
         blocks = self.score_blocks(few.corpus, engine.without_checkpoints().muted())
         margins = np.concatenate([scores for _, scores in blocks])
         scores = Scores.of(few.targets, decide(margins)[0], margins, self.positive_code_)
         names, bags = spell_all(few.classes).tolist(), f"{len(margins):,} of its own training bags"
-        return doubts_about(scores, names, few.counts, bags)
+        return warnings_about(scores, names, few.counts, bags)
 
     def _score_blocks(self, bags: Any) -> Iterator[Array]:
-        check_is_fitted(self, "machines_")
+        check_is_fitted(self, "classifier_")
         corpus = self.method_.corpus_of(bags)
         with engine_for(corpus) as engine:
             yield from (scores for _, scores in self.score_blocks(corpus, engine))
 
 
+def own_name(method: object) -> str:
+    """Not an inherited one: a subclass would be loaded as its parent."""
+    if "name" not in vars(type(method)):
+        raise InputError(f"{type(method).__name__} is no registered method, so it cannot be saved.")
+    return vars(type(method))["name"]
+
+
 def _score(model: BagModel, bags: Bags) -> tuple[Array, Array]:
     return bags.columns["ids"], model.scores_of(bags)
+
+
+_ENOUGH_FOR_FIGURES, _ENOUGH_FOR_A_TRIAL = 400, 1_500
+
+
+class Trainable(BagModel):
+    holds_bags_out: ClassVar[bool] = False
+    """Whether `fit_uncut` gives held-out scores unasked."""
+
+    @abstractmethod
+    def new_method(self) -> FittedEmbedding:
+        """``method_``, before it has any state."""
+
+    @abstractmethod
+    def fit_uncut(
+        self, training: TrainingSet, engine: Engine, validation: Validation | None
+    ) -> HeldOutScores | None:
+        """Set ``method_``, ``classifier_``, ``solver_`` and ``n_epochs_``.
+
+        Returns held-out scores if they take less than fitting again for each fold.
+        """
+
+    def train(
+        self,
+        training: TrainingSet,
+        engine: Engine,
+        *,
+        assess: bool = False,
+        held_out: HeldOutScores | None = None,
+        goal: Goal | None = None,
+    ) -> Self:
+        """A search gives its winner the ``held_out`` scores and the ``goal`` that it won by."""
+        goal = goal or Goal.of(self.threshold, self.positive, training)
+        self.class_order_, self.class_counts_ = training.classes, training.counts
+        self.positive_code_ = goal.positive if goal else training.positive_code(self.positive)
+        is_needed, validation = goal is not None or self.probability, None
+        if held_out is None and is_needed:
+            validation = self._validation(training, goal)
+        elif held_out is None and assess and not self.holds_bags_out:
+            validation = self._validation_for_figures(training, engine)
+        held_out = self.fit_uncut(training, engine, validation) or held_out
+        if held_out is None and validation is not None:
+            held_out = engine.once("validation", partial(self._refit, must=is_needed), validation)
+
+        self.cut_ = self.calibration_ = self.held_out_ = self.warnings_ = self.search_ = None
+        if held_out is not None:
+            self._learn_from(held_out, goal, training)
+        return self
+
+    def _validation(self, training: TrainingSet, goal: Goal | None) -> Validation | None:
+        try:
+            return Validation.of(training, self.seed(), brief=True)
+        except InputError as refusal:
+            if self.probability or (goal is not None and self.threshold != "auto"):
+                raise
+            if goal is not None:
+                notify(f"The SVM's own cut stays, and may miss the rare class. {refusal}")
+            return None
+
+    def _validation_for_figures(self, training: TrainingSet, engine: Engine) -> Validation | None:
+        """Large data is spared a second fit if a few of its bags show that the model learns."""
+        if len(training.targets) > MOST_BAGS_FOR_EXACT_SOLVER:
+            few = training.first(_ENOUGH_FOR_A_TRIAL)
+            trial = self._validation(few, None)
+            refit = partial(self._refit, must=False)
+            found = trial and engine.muted().once("validation", refit, trial.shortened(1))
+            if found and beats_chance(found.judged(self.positive_code_), _independent(found, few)):
+                return None
+        validation = self._validation(training, None)
+        return validation and validation.shortened(_ENOUGH_FOR_FIGURES)
+
+    def _refit(self, validation: Validation, engine: Engine, *, must: bool) -> HeldOutScores | None:
+        with engine.progress.stage("validation"):
+            (result,) = validation.run([self], engine, shares_work=False)
+        if result.error is not None and must:
+            raise result.error
+        return None if result.error else validation.weighed(np.concatenate(result.measures))
+
+    def _learn_from(
+        self, held_out: HeldOutScores, goal: Goal | None, training: TrainingSet
+    ) -> None:
+        if goal is not None:
+            self.cut_ = goal.cut(held_out)
+            self.classifier_ = self.classifier_.lowered(self.cut_)
+            held_out = replace(held_out, scores=held_out.scores - self.cut_)
+        if self.probability:
+            self.calibration_ = Calibration.fit(held_out)
+        scores, n_bags = held_out.judged(self.positive_code_), len(held_out.targets)
+        self.held_out_ = figures_of(scores, n_bags)
+        names, independent = spell_all(training.classes).tolist(), _independent(held_out, training)
+        self.warnings_ = warnings_about(scores, names, independent, f"the {n_bags:,} held-out bags")
+
+
+def _independent(held_out: HeldOutScores, training: TrainingSet) -> Array:
+    """The held-out bags of each class, but no more than it has groups."""
+    counts = np.bincount(held_out.targets, minlength=len(training.classes))
+    return np.minimum(counts, groups_per_class(training.targets, training.groups))

@@ -8,28 +8,24 @@ from sklearn.base import clone
 
 from tami_dask.data.bags import Bags, Matrix
 from tami_dask.engine.engine import Engine
-from tami_dask.methods.fitted import FittedEmbedding
-from tami_dask.methods.sizes import Sizes
+from tami_dask.methods.base import FittedEmbedding
 from tami_dask.methods.training_set import TrainingSet
-from tami_dask.models.base import BagModel
-from tami_dask.models.held_out import Validation
-from tami_dask.models.trainable import Trainable
-from tami_dask.solvers.problem import Machines
+from tami_dask.models.base import BagModel, Trainable
+from tami_dask.models.validation import Validation
+from tami_dask.solvers.problem import LinearModel
 
 
 class MemberScores(FittedEmbedding):
     """A bag's vector is the scores of each member in turn."""
 
-    state_names = ()
     members_: list[BagModel]
 
-    def embed(self, bags: Bags) -> Matrix:
+    def transform_block(self, bags: Bags) -> Matrix:
         return np.hstack([member.scores_of(bags) for member in self.members_])
 
-    @property
-    def n_outputs(self) -> int:
-        n_classes = len(self.members_[0].class_order_)
-        return len(self.members_) * (n_classes if n_classes > 2 else 1)
+    def state(self, *, keep_text: bool = True) -> dict[str, Any]:  # noqa: ARG002
+        """The members are saved as models of their own."""
+        return {"idf_": None, "scales_": None}
 
     @property
     def bytes_per_vector(self) -> int:
@@ -47,6 +43,7 @@ class Blend(Trainable):
     members_ : list of fitted models
     """
 
+    name = "blend"
     method_: MemberScores
 
     def __init__(
@@ -70,13 +67,13 @@ class Blend(Trainable):
     def members_(self) -> list[BagModel]:
         return self.method_.members_
 
+    def parameters(self) -> tuple[dict[str, Any], dict[str, Any]]:
+        return {"factors": self.factors}, super().parameters()[1]
+
     def new_method(self) -> MemberScores:
         return MemberScores()
 
-    def planned_vector(self, sizes: Sizes) -> tuple[int, int]:
-        return largest_vector(self.models, sizes)
-
-    def train_machines(
+    def fit_uncut(
         self,
         training: TrainingSet,
         engine: Engine,
@@ -87,12 +84,7 @@ class Blend(Trainable):
             clone(model).set_params(threshold=None).train(training, engine) for model in self.models
         ]
         method.schema_ = training.corpus.schema.without_texts()
-        n_machines = method.n_outputs // len(self.models)
+        n_scores = len(training.classes) if len(training.classes) > 2 else 1
         self.method_ = method
-        self.machines_ = Machines(np.kron(self.factors, np.eye(n_machines)), np.zeros(n_machines))
+        self.classifier_ = LinearModel(np.kron(self.factors, np.eye(n_scores)), np.zeros(n_scores))
         self.solver_ = self.n_epochs_ = None
-
-
-def largest_vector(models: Sequence[BagModel], sizes: Sizes) -> tuple[int, int]:
-    lengths, nbytes = zip(*(model.planned_vector(sizes) for model in models), strict=True)
-    return max(lengths), max(nbytes)

@@ -5,14 +5,14 @@ from dataclasses import dataclass
 import numpy as np
 
 from tami_dask.data.bags import Array
-from tami_dask.engine.blas import one_blas_thread
+from tami_dask.engine.executors import one_blas_thread
 from tami_dask.models.metrics import Scores, decide
 
 
 @dataclass(frozen=True, eq=False)
 class HeldOutScores:
     scores: Array
-    """``(n_bags, n_machines)``."""
+    """``(n_bags, n_scores)``."""
     targets: Array
     weights: Array
     """What each bag counts for, about 1 on average."""

@@ -1,19 +1,154 @@
 """A bag embedding followed by a support vector machine."""
 
+from abc import abstractmethod
+from collections import Counter
+from collections.abc import Iterator
+from copy import copy
+from dataclasses import replace
+from functools import partial
 from typing import Any, Self
 
+import numpy as np
 from sklearn.base import clone
 
-from tami_dask.data.bags import Array
-from tami_dask.data.errors import InputError
+from tami_dask.data.bags import Array, Bags
+from tami_dask.data.checks import check_choice
+from tami_dask.data.classes import spell_all
+from tami_dask.data.errors import InputError, held_messages, listed, notify
 from tami_dask.engine.corpus import Corpus
 from tami_dask.engine.engine import Engine
-from tami_dask.methods.base import BagEmbedding
-from tami_dask.methods.discriminative_bags import DiscriminativeBags
+from tami_dask.engine.scratch import Scratch
+from tami_dask.engine.shards import Shard
+from tami_dask.kernels.rows import fingerprints
+from tami_dask.methods.base import BagEmbedding, with_idf
+from tami_dask.methods.scales import point_out_scales
 from tami_dask.methods.tami import TAMI
-from tami_dask.models.base import BagModel
-from tami_dask.models.svm_model import SVMModel
-from tami_dask.solvers.problem import Machines
+from tami_dask.methods.training_set import TrainingSet
+from tami_dask.models.base import BagModel, Trainable, own_name
+from tami_dask.models.calibration import HeldOutScores
+from tami_dask.models.trials import Split
+from tami_dask.models.validation import Validation
+from tami_dask.solvers.problem import LinearModel, VectorClassifier
+from tami_dask.solvers.svm import MOST_BAGS_FOR_EXACT_SOLVER, SVM, SVM_SETTINGS
+
+
+class SVMModel(Trainable):
+    scale_instances: bool
+    svm_: SVM
+    """The settings that ran."""
+
+    @abstractmethod
+    def new_method(self) -> BagEmbedding:
+        """The unfitted embedding."""
+
+    @abstractmethod
+    def solve(
+        self, method: Any, vectors: Corpus, class_weights: Array, seed: int, engine: Engine
+    ) -> tuple[VectorClassifier, str, int | None]:
+        """The classifier for the vectors of a fitted ``method``, its solver, and its epochs."""
+
+    def solve_again(
+        self, svm: SVM, vectors: Corpus, class_weights: Array, engine: Engine
+    ) -> VectorClassifier:
+        """A classifier like ``classifier_``, for a part of the vectors."""
+        return svm.solve(vectors, class_weights, self.seed(), engine).classifier
+
+    def may_reuse_vectors(self, n_bags: int) -> bool:
+        """Whether a fold can do with the vectors that were learned from all bags."""
+        method = self.new_method()
+        knows_most = method.keeps_many_bags and n_bags <= MOST_BAGS_FOR_EXACT_SOLVER
+        return not (method.needs_labels or knows_most)
+
+    @property
+    def svm(self) -> SVM:
+        """The SVM's settings, with those that were left to the method filled in."""
+        return self._svm_as_given().with_defaults(self.new_method().svm_defaults)
+
+    @property
+    def quotes_texts(self) -> bool:
+        return self.new_method().quotes_texts
+
+    def check_parameters(self) -> None:
+        self.new_method().check_parameters()
+        self._svm_as_given().check()
+        check_choice("scale_instances", self.scale_instances, [False, True])
+        super().check_parameters()
+
+    def prepare(self, corpus: Corpus, engine: Engine) -> Corpus:
+        # Each fold has its own scales, and so nothing to share.
+        return corpus if self.scale_instances else self.new_method().prepare(corpus, engine)
+
+    def check_data(self, training: TrainingSet, engine: Engine) -> None:
+        super().check_data(training, engine)
+        if not self.scale_instances:
+            point_out_scales(training.corpus, engine, "scale_instances=true")
+
+    def fit_uncut(
+        self, training: TrainingSet, engine: Engine, validation: Validation | None
+    ) -> HeldOutScores | None:
+        seed, class_weights = self.seed(), training.class_weights(self.class_weight)
+        method = self.new_method().fit_corpus(
+            training.corpus, engine, seed, scale=self.scale_instances
+        )
+        vectors = training_vectors(method, training, engine)
+        self.svm_ = self._svm_for(training, method.n_outputs)
+        solution = self.solve(method, vectors, class_weights, seed, engine)
+        self.classifier_, self.solver_, self.n_epochs_ = solution
+        self.method_ = method
+        if validation is None or not self.may_reuse_vectors(len(training.targets)):
+            return None
+        return validation.weighed(
+            engine.once("validation", self._held_out_scores, vectors, validation)
+        )
+
+    def _held_out_scores(self, vectors: Corpus, validation: Validation, engine: Engine) -> Array:
+        """Only the SVM is fitted again: the vectors hold no trace of the labels."""
+        weights = validation.training.class_weights(self.class_weight)
+        svm = replace(self.svm_, solver=str(self.solver_))  # Even if a fold is just small enough.
+        scores: list[Array] = []
+        with engine.progress.stage("validation", len(validation.splits), "folds") as advance:
+            for others, fold in map(Split.positions, validation.splits):
+                with held_messages(), engine.muted().in_own_folder(type(engine.scratch)) as own:
+                    classifier = self.solve_again(svm, vectors.at(others), weights, own)
+                    if self.method_.idf_ is None:
+                        scores += own.map(
+                            "scores", partial(_scores, classifier), vectors.at(fold).shards
+                        )
+                    else:
+                        scores += self._as_new_texts(classifier, validation, others, fold, own)
+                advance(1)
+        return np.concatenate(scores)
+
+    def _as_new_texts(
+        self,
+        classifier: VectorClassifier,
+        validation: Validation,
+        others: Array,
+        fold: Array,
+        engine: Engine,
+    ) -> Iterator[Array]:
+        """The fold's scores under an IDF without it: a word weighs more in a bag that is new."""
+        corpus, model = validation.training.corpus, copy(self)
+        model.classifier_, model.method_ = classifier, copy(self.method_)
+        model.method_.idf_ = with_idf(corpus.at(others), engine)[1]
+        return (scores for _, scores in model.score_blocks(corpus.at(fold), engine))
+
+    def _svm_for(self, training: TrainingSet, width: int) -> SVM:
+        """Where others surround a rare class, the hinge is least with all weights at 0.
+
+        Its ranking is then noise. The squared hinge never gives a class up like that.
+        """
+        defaults = self.new_method().svm_defaults
+        if training.is_rare.any() and self.class_weight is None and width < len(training.targets):
+            defaults = {**defaults, "loss": "squared_hinge"}
+        return self._svm_as_given().with_defaults(defaults)
+
+    def _svm_as_given(self) -> SVM:
+        return SVM(**{name: getattr(self, name) for name in SVM_SETTINGS})
+
+
+def _scores(classifier: VectorClassifier, vectors: Bags) -> Array:
+    return classifier.scores(vectors.instances)
 
 
 class BagClassifier(SVMModel):
@@ -62,7 +197,7 @@ class BagClassifier(SVMModel):
     classes_ : array of shape (n_classes,)
     positive_ : class or None
         None with more than two classes.
-    cut_ : array of shape (n_machines,) or None
+    cut_ : array of shape (n_scores,) or None
         What ``threshold`` took off the SVM's scores.
     held_out_ : dict or None
         The ``precision``, ``recall``, ``f1`` and other figures, if any ``bags`` were held out.
@@ -80,7 +215,7 @@ class BagClassifier(SVMModel):
     ['dog']
     """
 
-    machines_: Machines
+    classifier_: LinearModel
 
     def __init__(
         self,
@@ -125,10 +260,17 @@ class BagClassifier(SVMModel):
             self.method = TAMI()
         return super().set_params(**params)
 
+    @property
+    def method_name(self) -> str:
+        return own_name(self.new_method())
+
+    def parameters(self) -> tuple[dict[str, Any], dict[str, Any]]:
+        return self.new_method().get_params(), super().parameters()[1]
+
     def new_method(self) -> BagEmbedding:
         if self.method is None:
             return TAMI()
-        if not isinstance(self.method, BagEmbedding) or isinstance(self.method, DiscriminativeBags):
+        if not isinstance(self.method, BagEmbedding):
             fix = " It is a classifier by itself." if isinstance(self.method, BagModel) else ""
             raise InputError(f"method must be an embedding like TAMI(), not {self.method!r}.{fix}")
         return clone(self.method)
@@ -140,6 +282,61 @@ class BagClassifier(SVMModel):
         class_weights: Array,
         seed: int,
         engine: Engine,
-    ) -> tuple[Machines, str, int | None]:
+    ) -> tuple[LinearModel, str, int | None]:
         solution = self.svm_.solve(vectors, class_weights, seed, engine)
-        return solution.machines, solution.solver, solution.n_epochs
+        return solution.classifier, solution.solver, solution.n_epochs
+
+
+_BAGS_TRIED = 32
+_A_HANDFUL = 10
+"""So few bags are someone trying the commands, and each may be a representative."""
+
+Copies = Counter[tuple[int, int]]
+"""The bags with a block's commonest vector, by its fingerprint and their class."""
+
+
+def training_vectors(method: BagEmbedding, training: TrainingSet, engine: Engine) -> Corpus:
+    """Saved in the scratch space, with the column ``target``."""
+    blocks = method.blocks_of(training.corpus, engine.block_bytes)
+    saved, copies = [], Copies()
+    for shard, found in engine.map("vectors", partial(_save, method, engine.scratch), blocks):
+        saved.append(shard)
+        copies.update(dict(found))
+    _check_distinct(copies, training)
+    return Corpus(saved, method.vector_schema(training.corpus))
+
+
+def _save(
+    method: BagEmbedding, scratch: Scratch, bags: Bags
+) -> tuple[Shard, list[tuple[tuple[int, int], int]]]:
+    vectors = method.block_of_vectors("target", bags)
+    return scratch.save(vectors), list(_copies(vectors).items())
+
+
+def _copies(vectors: Bags) -> Copies:
+    """A few vectors show whether it is worth comparing all."""
+    few = fingerprints(vectors.instances[:: max(len(vectors) // _BAGS_TRIED, 1)])
+    ((commonest, count),) = Counter(few.tolist()).most_common(1)
+    if 3 * count < len(few):
+        return Copies()
+    targets = vectors.columns["target"][fingerprints(vectors.instances) == commonest]
+    return Counter((commonest, target) for target in targets.tolist())
+
+
+def _check_distinct(copies: Copies, training: TrainingSet) -> None:
+    if not copies:
+        return
+    commonest = copies.most_common(1)[0][0][0]
+    counts = np.array([copies[commonest, code] for code in range(len(training.classes))])
+    cause = (
+        "Either the bags are alike, or the method hides what differs: TAMI gives 0 for a bag that "
+        "only repeats a representative, such as one line. Try --method simple-mi or auto."
+    )
+    if counts.sum() == len(training.targets) > _A_HANDFUL:
+        raise InputError(f"All bags get the same vector, so they cannot be told apart. {cause}")
+    if len(mixed := np.flatnonzero(2 * counts > training.counts)) > 1:
+        names = listed(spell_all(training.classes[mixed]).tolist())
+        notify(
+            f"{counts.sum():,} of {len(training.targets):,} bags get the same vector, and so most "
+            f"of {names} cannot be told apart. {cause}"
+        )

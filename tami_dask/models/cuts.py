@@ -32,16 +32,16 @@ def check_threshold(threshold: Any) -> None:
 
 
 @dataclass(frozen=True)
-class Aim:
+class Goal:
     """The best F1, or the most that can be had with a precision or recall of at least ``level``."""
 
     metric: str
     level: float
     positive: int | None
-    """None with more than two classes, where the aim is their mean F1."""
+    """None with more than two classes, where the goal is their mean F1."""
 
     @classmethod
-    def of(cls, threshold: str | None, positive: Any, training: TrainingSet) -> "Aim | None":
+    def of(cls, threshold: str | None, positive: Any, training: TrainingSet) -> "Goal | None":
         """None if the SVM's own cut is to stay."""
         code = training.positive_code(positive)
         is_rare = training.is_rare.any() if code is None else training.is_rare[code]
@@ -57,7 +57,7 @@ class Aim:
         return cls(demand[1], float(demand[2]), code)
 
     def cut(self, held_out: HeldOutScores) -> Array:
-        """What to subtract from each machine's scores."""
+        """What to subtract from each column of scores."""
         if self.positive is None:
             return _cuts_for_mean_f1(held_out)
         sign, curve = sign_of(self.positive), _Curve.of(held_out, self.positive)
@@ -70,7 +70,7 @@ class Aim:
         return np.array([sign * cut])
 
     def merit(self, scores: Scores) -> float:
-        """What the aim maximises. Below 0, it is how far the demand is missed."""
+        """What the goal maximises. Below 0, it is how far the demand is missed."""
         if self.metric == "f1":
             return scores.f1
         if (missed := getattr(scores, self.metric) - self.level) < -_ROUNDING:

@@ -1,22 +1,87 @@
 """ELDB: Yang, Zhang, Wang and Min (2021), IEEE Transactions on Systems, Man, and Cybernetics."""
 
-from collections.abc import Sequence
-from dataclasses import replace
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
+from types import MappingProxyType
 from typing import Any
 
 import numpy as np
 
-from tami_dask.data.bags import Array, Bags
+from tami_dask.data.bags import Array, Bags, Matrix
+from tami_dask.data.checks import check_choice, check_count, check_positive
 from tami_dask.engine.corpus import Corpus
 from tami_dask.engine.engine import Engine
-from tami_dask.methods.discriminative_bags import DiscriminativeBags, base_and_stream
+from tami_dask.engine.sampling import generator
+from tami_dask.engine.shards import split
+from tami_dask.methods.base import BagEmbedding
+from tami_dask.methods.discrimination import best_first, class_sums, discrimination
+from tami_dask.methods.proximity import hausdorff, with_table
+from tami_dask.methods.samples import (
+    FEWEST_BAGS,
+    SampleSize,
+    capped,
+    check_optional_count,
+    instance_counts,
+    require_room,
+    sample_bags,
+)
+from tami_dask.methods.simple_mi import mean_instances
 from tami_dask.methods.training_set import targets_of
+from tami_dask.models.classifier import SVMModel
 from tami_dask.models.metrics import decide
-from tami_dask.models.svm_model import SVMModel
-from tami_dask.models.vote import Vote
-from tami_dask.solvers.problem import Machines
+from tami_dask.solvers.problem import LinearModel
 from tami_dask.solvers.svm import SVM
+
+
+@dataclass(frozen=True, eq=False)
+class Vote:
+    """A weighted vote among SVMs that each see some columns of the vectors."""
+
+    members: Sequence[LinearModel]
+    columns: Sequence[Sequence[int]]
+    votes: Array
+    """A whole number for each member."""
+    intercepts: Array | float = 0.0
+
+    def scores(self, vectors: Matrix) -> Array:
+        """The votes for a class less those against it, as a share of all.
+
+        The members' margins add less than half a vote. So they only break ties, and rank the
+        bags that got the same votes.
+        """
+        total, tally = self.votes.sum(), 0.0
+        for member, columns, votes in zip(self.members, self.columns, self.votes, strict=True):
+            margins = member.scores(vectors[:, columns])
+            chosen = decide(margins)[0][:, None]
+            is_for = chosen == (np.arange(margins.shape[1]) if margins.shape[1] > 1 else 1)
+            leaning = margins / (1 + np.abs(margins)) / (2 * total)
+            tally = tally + votes * (np.where(is_for, 1.0, -1.0) + leaning)
+        return tally / total + self.intercepts
+
+    def lowered(self, cut: Array) -> Vote:
+        return replace(self, intercepts=self.intercepts - cut)
+
+    @property
+    def nbytes(self) -> int:
+        return sum(member.nbytes for member in self.members)
+
+    def state(self) -> dict[str, Any]:
+        state = {"columns": self.columns, "votes": self.votes, "intercepts": self.intercepts}
+        for number, member in enumerate(self.members):
+            state |= {f"{number}.{name}": value for name, value in member.state().items()}
+        return state
+
+    @classmethod
+    def from_state(cls, state: Mapping[str, Any]) -> Vote:
+        def member(prefix: str) -> LinearModel:
+            mine = {k.removeprefix(prefix): v for k, v in state.items() if k.startswith(prefix)}
+            return LinearModel.from_state(mine)
+
+        members = [member(f"{number}.") for number in range(len(state["votes"]))]
+        return cls(members, state["columns"], state["votes"], state.get("intercepts", 0.0))
 
 
 class ELDB(SVMModel):
@@ -62,9 +127,10 @@ class ELDB(SVMModel):
     ['dog']
     """
 
-    scorer_class = Vote
+    name = "eldb"
+    classifier_class = Vote
     method_: DiscriminativeBags
-    machines_: Vote
+    classifier_: Vote
 
     def __init__(
         self,
@@ -124,7 +190,7 @@ class ELDB(SVMModel):
 
     @property
     def weights_(self) -> Array:
-        return self.machines_.votes / self.machines_.votes.sum()
+        return self.classifier_.votes / self.classifier_.votes.sum()
 
     def new_method(self) -> DiscriminativeBags:
         names = DiscriminativeBags().get_params()
@@ -139,12 +205,12 @@ class ELDB(SVMModel):
         for number, columns in enumerate(method.sets_):
             mine = _with_only(columns, vectors)
             if len(method.sets_) > 1:
-                count_hits = partial(_hits, solve(mine.at(base)).machines)
+                count_hits = partial(_hits, solve(mine.at(base)).classifier)
                 votes[number] = engine.add_up(
                     "weights", count_hits, mine.at(np.sort(stream)).shards
                 )
             solutions.append(solve(mine))
-        members = [solution.machines for solution in solutions]
+        members = [solution.classifier for solution in solutions]
         vote = Vote(members, method.sets_, votes if votes.any() else np.ones_like(votes))
         epochs = [solution.n_epochs for solution in solutions if solution.n_epochs]
         return vote, solutions[-1].solver, max(epochs, default=None)
@@ -152,9 +218,9 @@ class ELDB(SVMModel):
     def solve_again(self, svm: SVM, vectors: Corpus, class_weights: Array, engine: Engine) -> Vote:
         members = [
             svm.solve(_with_only(columns, vectors), class_weights, self.seed(), engine)
-            for columns in self.machines_.columns
+            for columns in self.classifier_.columns
         ]
-        return replace(self.machines_, members=[member.machines for member in members])
+        return replace(self.classifier_, members=[member.classifier for member in members])
 
 
 def _with_only(columns: Sequence[int], vectors: Corpus) -> Corpus:
@@ -166,5 +232,106 @@ def _only(columns: Sequence[int], vectors: Bags) -> Bags:
     return replace(vectors, instances=vectors.instances.take(columns, axis=1))
 
 
-def _hits(machines: Machines, vectors: Bags) -> int:
-    return int((decide(machines.scores(vectors.instances))[0] == vectors.columns["target"]).sum())
+def _hits(classifier: LinearModel, vectors: Bags) -> int:
+    return int((decide(classifier.scores(vectors.instances))[0] == vectors.columns["target"]).sum())
+
+
+MOST_PSI, SAMPLE_SIZE = 90, 500
+
+
+class DiscriminativeBags(BagEmbedding):
+    """A vector holds the distances to every bag of any set; ``sets_`` are each set's columns."""
+
+    needs_labels = True
+    svm_defaults = MappingProxyType({"C": 0.1, "loss": "squared_hinge", "scaling": "columns"})
+
+    def __init__(
+        self,
+        mode: str = "a",
+        distance: str = "hausdorff",
+        *,
+        psi: int | None = None,
+        alpha: float = 0.75,
+        n_batches: int = 2,
+        sample_size: int | None = None,
+    ) -> None:
+        self.mode = mode
+        self.distance = distance
+        self.psi = psi
+        self.alpha = alpha
+        self.n_batches = n_batches
+        self.sample_size = sample_size
+
+    def check_parameters(self) -> None:
+        check_choice("mode", self.mode, ["a", "r"])
+        check_choice("distance", self.distance, ["hausdorff", "means"])
+        check_optional_count("psi", self.psi)
+        check_positive("alpha", self.alpha, most=1)
+        check_count("n_batches", self.n_batches)
+        check_optional_count("sample_size", self.sample_size)
+
+    def with_shared_work(self, corpus: Corpus, engine: Engine) -> Corpus:
+        return with_table(corpus, engine) if self.distance == "hausdorff" else corpus
+
+    def _fit(self, corpus: Corpus, engine: Engine, seed: int) -> None:
+        if self.distance == "means":
+            corpus = corpus.adapted(_as_means)
+        base, stream = base_and_stream(targets_of(corpus, engine), self.alpha, seed)
+        size = SampleSize(self.sample_size, SAMPLE_SIZE, least=FEWEST_BAGS)
+        judges = sample_bags(corpus.at(base), size, seed, engine)
+        blocks = split(corpus.shards, max(engine.block_bytes // (16 * len(judges)), 1))
+        scores = np.concatenate(list(engine.map("scoring", partial(_scores, judges), blocks)))
+
+        default_psi = min(max(9 * len(base) // 10, 1), MOST_PSI, len(judges))
+        psi = capped("psi", self.psi, len(base), "base bags", default_psi)
+        batches = np.array_split(stream, min(self.n_batches, max(len(stream), 1)))
+        sets = self._sets(base[best_first(scores[base])[:psi]].tolist(), batches, scores)
+
+        members = np.unique(np.concatenate(sets))
+        nbytes = instance_counts(corpus.at(members), engine)[1]
+        require_room(nbytes, f"A model of {len(members):,} bags", "psi", engine)
+        self.bags_ = engine.gather("sets", corpus, members)
+        self.bag_ids_, self.distance_ = self.bags_.columns["ids"].tolist(), self.distance
+        self.sets_ = [np.searchsorted(members, sorted(chosen)).tolist() for chosen in sets]
+
+    def transform_block(self, bags: Bags) -> Matrix:
+        return hausdorff(_as_means(bags) if self.distance_ == "means" else bags, self.bags_)
+
+    def _sets(self, first: list[int], batches: list[Array], scores: Array) -> list[list[int]]:
+        sets = [first]
+        for batch in batches:
+            chosen = list(sets[-1])
+            # The lowest score never falls, so a bag that fails this test would fail later too.
+            for bag in batch[scores[batch] > scores[chosen].min()].tolist():
+                if self.mode == "a":
+                    chosen.append(bag)
+                elif scores[bag] > scores[chosen].min():
+                    chosen[int(scores[chosen].argmin())] = bag
+            if chosen != sets[-1]:
+                sets.append(chosen)
+        return sets
+
+
+def base_and_stream(targets: Array, alpha: float, seed: int) -> tuple[Array, Array]:
+    """The positions of the base, ascending, and of the stream, shuffled.
+
+    Each class gives the base its share, and at least one bag, so that a classifier can learn it.
+    """
+    order = generator(seed, "stream").permutation(len(targets))
+    in_base = np.zeros(len(targets), dtype=bool)
+    for target in np.unique(targets):
+        members = order[targets[order] == target]
+        in_base[members[: max(round(alpha * len(members)), 1)]] = True
+    return np.flatnonzero(in_base), order[~in_base[order]]
+
+
+def _as_means(bags: Bags) -> Bags:
+    """Between bags of one instance, the average Hausdorff distance is the Euclidean."""
+    kept = {name: bags.columns[name] for name in ("ids", "target") if name in bags.columns}
+    return Bags.of_rows(mean_instances(bags), **kept)
+
+
+def _scores(judges: Bags, bags: Bags) -> Array:
+    targets = np.unique(judges.columns["target"], return_inverse=True)[1]
+    sums = class_sums(hausdorff(bags, judges).T, targets, int(targets.max()) + 1)
+    return discrimination(sums, per_pair=False)

@@ -17,12 +17,12 @@ from tami_dask.data.errors import notify
 from tami_dask.engine.corpus import Corpus
 from tami_dask.engine.engine import Engine, engine_for
 from tami_dask.engine.shards import Shard, split
-from tami_dask.methods.fitted import FittedEmbedding, ScoresInstances, SplitsScores
+from tami_dask.methods.base import FittedEmbedding, ScoresInstances, SplitsScores
 from tami_dask.models.metrics import decide, sign_of
-from tami_dask.solvers.problem import Machines, Scorer
+from tami_dask.solvers.problem import LinearModel, VectorClassifier
 
 
-class Kind(StrEnum):
+class ContributionKind(StrEnum):
     """What a contribution is."""
 
     SHARE = "the instance's share of the score"
@@ -35,38 +35,42 @@ class Explainer:
     """It explains each bag's largest score: the only one, or that of the predicted class."""
 
     method: FittedEmbedding
-    machines: Scorer
+    classifier: VectorClassifier
 
     @property
-    def kind(self) -> Kind:
+    def kind(self) -> ContributionKind:
         if isinstance(self.method, ScoresInstances):
-            return Kind.OWN
-        is_linear = isinstance(self.machines, Machines) and self.machines.landmarks is None
-        return Kind.SHARE if is_linear and isinstance(self.method, SplitsScores) else Kind.CHANGE
+            return ContributionKind.OWN
+        is_linear = isinstance(self.classifier, LinearModel) and self.classifier.landmarks is None
+        return (
+            ContributionKind.SHARE
+            if is_linear and isinstance(self.method, SplitsScores)
+            else ContributionKind.CHANGE
+        )
 
     @property
     def intercepts(self) -> Array | None:
-        """For each machine, what the shares leave of its score. None for the other kinds."""
-        if self.kind is not Kind.SHARE:
+        """What the shares leave of each score. None for the other kinds."""
+        if self.kind is not ContributionKind.SHARE:
             return None
-        assert isinstance(self.machines, Machines)
-        return effective_intercepts(self.machines)
+        assert isinstance(self.classifier, LinearModel)
+        return effective_intercepts(self.classifier)
 
     def blocks_of(
         self, corpus: Corpus, engine: Engine, n_classes: int, name: str = "The data"
     ) -> list[Shard]:
         """The corpus as `explain_block` needs it, a task's bags at a time."""
         corpus = self.method.conformed(corpus, name)
-        nbytes = 2 * self.machines.nbytes + 40 * self.method.n_outputs
+        nbytes = 2 * self.classifier.nbytes + 40 * self.method.n_outputs
         engine.require_memory(nbytes, "The model", "use fewer features")
         blocks = self.method.blocks_of(corpus, engine.block_bytes, 16 * n_classes)
-        return in_short_tasks(blocks, engine) if self.kind is Kind.CHANGE else blocks
+        return in_short_tasks(blocks, engine) if self.kind is ContributionKind.CHANGE else blocks
 
     def explain_block(self, bags: Bags) -> tuple[Array, Array]:
-        """The ``(n_bags, n_machines)`` scores, and each instance's contribution."""
+        """The ``(n_bags, n_scores)`` scores, and each instance's contribution."""
         bags = Bags(bags.instances, bags.offsets)  # Texts would be copied with every selection.
         scores = self._scores(bags)
-        if self.kind is Kind.CHANGE:
+        if self.kind is ContributionKind.CHANGE:
             return scores, changes(self._scores, scores, bags, self.method.bytes_per_vector)
         deciders, found = scores.argmax(axis=1), []
         for piece in self.method.as_embedded(bags):
@@ -75,40 +79,40 @@ class Explainer:
         return scores, np.concatenate(found, dtype=np.float64)
 
     def _scores(self, bags: Bags) -> Array:
-        return self.machines.scores(self.method.vectors_of(bags))
+        return self.classifier.scores(self.method.vectors_of(bags))
 
     def _contributions(self, bags: Bags, deciders: Array) -> Array:
         if isinstance(self.method, ScoresInstances):
             own_scores = self.method.instance_scores(bags)
             return own_scores[np.arange(len(own_scores)), deciders[bags.owners]]
         assert isinstance(self.method, SplitsScores)
-        assert isinstance(self.machines, Machines)
-        return shares(self.method, self.machines, deciders, bags)
+        assert isinstance(self.classifier, LinearModel)
+        return shares(self.method, self.classifier, deciders, bags)
 
 
-def shares(method: SplitsScores, machines: Machines, deciders: Array, bags: Bags) -> Array:
-    """Each instance's share of the score that the machine ``deciders[bag]`` gives its bag."""
+def shares(method: SplitsScores, classifier: LinearModel, deciders: Array, bags: Bags) -> Array:
+    """Each instance's share of its bag's score number ``deciders[bag]``."""
     found = np.empty(bags.offsets[-1])
-    for machine in np.unique(deciders).tolist():
-        is_its = deciders == machine
+    for column in np.unique(deciders).tolist():
+        is_its = deciders == column
         its_bags = bags if is_its.all() else bags.take(np.flatnonzero(is_its))
-        weights = _unscaled_weights(machines, machine)
+        weights = _unscaled_weights(classifier, column)
         found[np.repeat(is_its, bags.sizes)] = method.instance_shares(its_bags, weights)
     return found
 
 
-def effective_intercepts(machines: Machines) -> Array:
-    """Each machine's score for a vector of zeros, which takes in the centre of any scaling."""
-    intercepts = machines.intercepts.astype(np.float64)
-    if machines.scaling is not None and machines.scaling.centre is not None:
-        for machine in range(len(intercepts)):
-            intercepts[machine] -= _unscaled_weights(machines, machine) @ machines.scaling.centre
+def effective_intercepts(classifier: LinearModel) -> Array:
+    """The scores of a vector of zeros, which takes in the centre of any scaling."""
+    intercepts = classifier.intercepts.astype(np.float64)
+    if classifier.scaling is not None and classifier.scaling.centre is not None:
+        for column in range(len(intercepts)):
+            intercepts[column] -= _unscaled_weights(classifier, column) @ classifier.scaling.centre
     return intercepts
 
 
-def _unscaled_weights(machines: Machines, machine: int) -> Array:
-    weights = machines.weights[machine].astype(np.float64)
-    return weights if machines.scaling is None else weights / machines.scaling.divisors
+def _unscaled_weights(classifier: LinearModel, column: int) -> Array:
+    weights = classifier.weights[column].astype(np.float64)
+    return weights if classifier.scaling is None else weights / classifier.scaling.divisors
 
 
 _INDEX_BYTES = 32
@@ -118,7 +122,7 @@ _NOTABLE_FACTOR, _NOTABLE_BYTES = 100, 2**30
 
 
 def changes(score: Callable[[Bags], Array], scores: Array, bags: Bags, vector_bytes: int) -> Array:
-    """For each instance, its bag's largest of ``scores`` less that machine's score without it.
+    """For each instance, its bag's largest of ``scores`` less that score without it.
 
     A bag of one instance leaves nothing to score, which counts as 0.
     """
@@ -168,13 +172,15 @@ def _measure(bags: Bags) -> tuple[float, float, float]:
 
 
 @dataclass(frozen=True, eq=False)
-class Verdicts:
+class Contributions:
     """Kept as bags, whose instances are their place and their contribution."""
 
     bags: Bags
 
     @classmethod
-    def of(cls, bags: Bags, margins: Array, contributions: Array, focus: int | None) -> "Verdicts":
+    def of(
+        cls, bags: Bags, margins: Array, contributions: Array, focus: int | None
+    ) -> "Contributions":
         """Evidence is sought for the class ``focus``, or else for each bag's predicted class."""
         codes, scores = decide(margins)
         sought = codes if focus is None else np.full_like(codes, focus)
@@ -204,22 +210,22 @@ class Verdicts:
     def confidence(self) -> Array:
         return self.bags.columns["score"] * self.bags.columns["sign"]
 
-    def strongest(self, count: int) -> "Verdicts":
+    def strongest(self, count: int) -> "Contributions":
         """Of each bag, the instances with the most support, in that order. Ties go to the first."""
         bags = self.bags
         order = np.lexsort((-self.support, bags.owners))[_places(bags) < count]
         offsets = offsets_of(np.minimum(bags.sizes, count))
         texts = None if bags.texts is None else bags.texts.take(order)
-        return Verdicts(Bags(bags.instances[order], offsets, bags.columns, texts))
+        return Contributions(Bags(bags.instances[order], offsets, bags.columns, texts))
 
-    def most_confident(self, per_class: int, in_all: int) -> "Verdicts":
+    def most_confident(self, per_class: int, in_all: int) -> "Contributions":
         """Up to so many bags, ordered by predicted class and then by confidence."""
         codes, doubt = self.bags.columns["code"], -self.confidence
         order = np.lexsort((doubt, codes))
         ranks = np.arange(len(order)) - np.searchsorted(codes[order], codes[order])
         order = order[ranks < per_class]
         kept = np.sort(doubt[order].argsort(kind="stable")[:in_all])
-        return Verdicts(self.bags.take(order[kept]))
+        return Contributions(self.bags.take(order[kept]))
 
 
 def _places(bags: Bags) -> Array:
@@ -243,7 +249,7 @@ class Explanation:
     """
 
     contributions: list[Array]
-    kind: Kind
+    kind: ContributionKind
     scores: Array
     intercepts: Array | None
 
@@ -256,8 +262,8 @@ def explain(model: Any, bags: Any) -> Explanation:
     >>> model.explain([[[3], [-1]]]).contributions[0].round(2)
     array([ 1.5, -0.5])
     """
-    check_is_fitted(model, "machines_")
-    explainer = Explainer(model.method_, model.machines_)
+    check_is_fitted(model, "classifier_")
+    explainer = Explainer(model.method_, model.classifier_)
     corpus = explainer.method.corpus_of(bags)
     with engine_for(corpus) as engine:
         blocks = explainer.blocks_of(corpus, engine, len(model.class_order_))

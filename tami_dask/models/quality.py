@@ -22,7 +22,7 @@ def figures_of(scores: Scores, n_bags: int) -> dict[str, Any]:
     return {"bags": n_bags} | {name: round(getattr(scores, name), 4) for name in METRICS}
 
 
-def doubts_about(scores: Scores, names: Sequence[str], counts: Array, bags: str) -> list[str]:
+def warnings_about(scores: Scores, names: Sequence[str], counts: Array, bags: str) -> list[str]:
     """``counts`` are the independent bags of each class behind ``scores``, which ``bags`` names."""
     doubts, is_named = [], scores.confusion.sum(axis=0) > 0
     if is_named.sum() == 1:

@@ -1,14 +1,12 @@
-"""Methods by name, and the model that each of them makes."""
+"""Methods by name, and models from ``--method`` and ``--set`` or from a saved folder."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from typing import Any
 
 from tami_dask.data.classes import spell
-from tami_dask.data.errors import InputError
+from tami_dask.data.errors import InputError, did_you_mean
 from tami_dask.methods.bamic import Bamic
-from tami_dask.methods.base import BagEmbedding
-from tami_dask.methods.discriminative_bags import DiscriminativeBags
 from tami_dask.methods.isk import ISK
 from tami_dask.methods.mifv import MiFV
 from tami_dask.methods.mildm import MILDM
@@ -17,76 +15,64 @@ from tami_dask.methods.min_max import MinMax
 from tami_dask.methods.mivlad import MiVLAD
 from tami_dask.methods.simple_mi import SimpleMI
 from tami_dask.methods.tami import TAMI
+from tami_dask.models.auto import Auto
 from tami_dask.models.base import BagModel
-from tami_dask.models.classifier import BagClassifier
+from tami_dask.models.blend import Blend
+from tami_dask.models.classifier import BagClassifier, SVMModel
 from tami_dask.models.eldb import ELDB
-from tami_dask.models.json_values import parameters_to_json
-from tami_dask.models.selection.auto import Auto
-from tami_dask.models.selection.search import Search
-from tami_dask.models.svm_model import SVM_FIELDS, SVMModel
-from tami_dask.models.witness.model import Witness
+from tami_dask.models.saving import parameters_to_json, restore_model
+from tami_dask.models.search import Search
+from tami_dask.models.witness import Witness
 from tami_dask.store.digests import json_digest
+from tami_dask.store.places import Location
 
-METHODS: dict[str, type[BagEmbedding]] = {
-    "tami": TAMI,
-    "isk": ISK,
-    "eldb": DiscriminativeBags,
-    "simple-mi": SimpleMI,
-    "min-max": MinMax,
-    "bamic": Bamic,
-    "mivlad": MiVLAD,
-    "mifv": MiFV,
-    "mildm": MILDM,
-    "miles": MILES,
+METHODS: dict[str, Any] = {
+    method.name: method
+    for method in (
+        TAMI,
+        ISK,
+        ELDB,
+        SimpleMI,
+        MinMax,
+        Bamic,
+        MiVLAD,
+        MiFV,
+        MILDM,
+        MILES,
+        Witness,
+        Auto,
+    )
 }
-"""The embeddings."""
-MODELS: dict[str, type[BagModel]] = {"eldb": ELDB, "witness": Witness, "auto": Auto}
-"""Classifiers by themselves. Any other name is a `BagClassifier` of its embedding."""
+"""Each is a classifier by itself, or an embedding for `BagClassifier`."""
 
-SVM_PARAMETERS = (
-    *SVM_FIELDS,
-    "scale_instances",
-    "class_weight",
-    "positive",
-    "threshold",
-    "probability",
-    "random_state",
-)
-"""The parameters that models share, and that ``--set`` knows as ``svm.NAME``."""
 SEARCH_PARAMETERS = "budget", "n_folds"
-
-
-def method_names() -> list[str]:
-    return list(METHODS | MODELS)
-
-
-def name_of(model: BagModel) -> str:
-    if isinstance(model, Search):
-        return name_of(model.model)
-    part = model.new_method() if isinstance(model, BagClassifier) else model
-    for name, known in (METHODS | MODELS).items():
-        if type(part) is known:
-            return name
-    raise InputError(f"{type(part).__name__} is no registered method, so it cannot be saved.")
 
 
 def assemble(name: str, of_method: Mapping[str, Any], of_svm: Mapping[str, Any]) -> BagModel:
     """The unfitted model of the method ``name``, with these parameters."""
-    if name in MODELS:
-        return MODELS[name](**of_method, **of_svm)
+    if issubclass(METHODS[name], BagModel):
+        return METHODS[name](**of_method, **of_svm)
     return BagClassifier(METHODS[name](**of_method), **of_svm)
 
 
-def parameters_of(model: BagModel) -> tuple[dict[str, Any], dict[str, Any]]:
-    """As `assemble` takes them: the method's, and the SVM's."""
-    given = model.get_params(deep=False)
-    of_svm = {key: given.pop(key) for key in SVM_PARAMETERS if key in given}
-    return model.new_method().get_params() if isinstance(model, BagClassifier) else given, of_svm
+def load_model(path: Location) -> BagModel:
+    """Read a saved model, checking every byte against its checksum."""
+
+    def build(name: str, of_method: Mapping[str, Any], of_svm: Mapping[str, Any]) -> BagModel:
+        if name == Blend.name:
+            return Blend(**of_method, **of_svm)
+        if name not in METHODS:
+            raise InputError(
+                f"{path} uses the method {name!r}, which this version lacks. Upgrade tami-dask."
+            )
+        return assemble(name, of_method, of_svm)
+
+    return restore_model(path, build)
 
 
 def _svm_parameters(model: BagModel) -> dict[str, Any]:
     """With those that were left to the method filled in."""
-    return parameters_of(model)[1] | (asdict(model.svm) if isinstance(model, SVMModel) else {})
+    return model.parameters()[1] | (asdict(model.svm) if isinstance(model, SVMModel) else {})
 
 
 def settings_of(model: BagModel) -> dict[str, Any]:
@@ -94,7 +80,7 @@ def settings_of(model: BagModel) -> dict[str, Any]:
     if isinstance(model, Search):
         owners = _owners_in_search(model)
     else:
-        owners = {name_of(model): parameters_of(model)[0], "svm": _svm_parameters(model)}
+        owners = {model.method_name: model.parameters()[0], "svm": _svm_parameters(model)}
     return {f"{owner}.{key}": value for owner, own in owners.items() for key, value in own.items()}
 
 
@@ -102,12 +88,97 @@ def settings_digest(model: BagModel) -> str:
     settings = parameters_to_json(settings_of(model))
     # C=1 is the same setting as C=1.0.
     plain = {key: spell(v) if isinstance(v, int | float) else v for key, v in settings.items()}
-    return json_digest([name_of(model), plain])
+    return json_digest([model.method_name, plain])
 
 
 def _owners_in_search(search: Search) -> dict[str, dict[str, Any]]:
-    of_method, of_svm = parameters_of(search.model)
+    of_method, of_svm = search.model.parameters()
     for key, values in search.grid.items():
         (of_svm if key in of_svm else of_method)[key.removeprefix("method__")] = list(values)
     own = {key: getattr(search, key) for key in SEARCH_PARAMETERS}
-    return {name_of(search): of_method, "svm": of_svm, "search": own}
+    return {search.method_name: of_method, "svm": of_svm, "search": own}
+
+
+def build_models(names: Sequence[str], settings: Mapping[str, Any], seed: int) -> list[BagModel]:
+    """A key is a parameter's name: bare, or as in ``isk.psi``, ``svm.C`` and ``isk.C``.
+
+    ``svm.C`` goes to every model that takes a ``C``, and has none given for it alone. Where a
+    method has a parameter of the same name, its SVM's is reached as in ``miles.svm.gamma``.
+    A list of values is searched.
+    """
+    _check_names(names)
+    defaults = {name: assemble(name, {}, {}).parameters() for name in names}
+    keys = [f"{name}.{key}" for name in names for key in defaults[name][0]]
+    keys += dict.fromkeys(f"svm.{key}" for name in names for key in defaults[name][1])
+    if any(isinstance(value, list) for value in settings.values()) and set(names) != {"auto"}:
+        keys += [f"search.{key}" for key in SEARCH_PARAMETERS]
+    for_one_model = {
+        f"{name}.{owner}{key}": f"{name}.svm.{key}"
+        for name in names
+        for key in defaults[name][1]
+        for owner in ("", "svm.")
+        if f"{name}.{owner}{key}" not in keys
+    }
+    by_owner: dict[str, dict[str, Any]] = {}
+    for key, value in settings.items():
+        full_key = for_one_model.get(key) or _qualify(key, keys)
+        owner, _, parameter = full_key.rpartition(".")
+        if parameter in by_owner.setdefault(owner, {}):
+            raise InputError(f"--set gives {full_key} twice. Give it once.")
+        by_owner[owner][parameter] = value
+    # Models that are compared are scored on one class, so each must look for it.
+    for own in list(by_owner.values()):
+        if not isinstance(own.get("positive", []), list):
+            by_owner.setdefault("svm", {}).setdefault("positive", own["positive"])
+    models = []
+    for name in names:
+        shared = {k: v for k, v in by_owner.get("svm", {}).items() if k in defaults[name][1]}
+        of_svm = {"random_state": seed} | shared | by_owner.get(f"{name}.svm", {})
+        try:
+            models.append(_model(name, by_owner.get(name, {}), of_svm, by_owner.get("search", {})))
+            models[-1].check_parameters()
+        except InputError as error:
+            raise InputError(f"{name}: {error}") if len(names) > 1 else error from None
+    return models
+
+
+def _model(
+    name: str, of_method: dict[str, Any], of_svm: dict[str, Any], of_search: dict[str, Any]
+) -> BagModel:
+    grid: dict[str, list[Any]] = {}
+    prefix = "" if issubclass(METHODS[name], BagModel) else "method__"
+    for start, parameters in (prefix, of_method), ("", of_svm):
+        searched = [key for key, value in parameters.items() if isinstance(value, list)]
+        grid |= {start + key: parameters.pop(key) for key in searched}
+    if grid and name == "auto":
+        raise InputError(f"auto has candidates of its own. Give {next(iter(grid))} one value.")
+    model = assemble(name, of_method, of_svm)
+    return Search(model, grid, **of_search) if grid else model
+
+
+def _check_names(names: Sequence[str]) -> None:
+    known = list(METHODS)
+    for name in names:
+        if name not in known:
+            raise InputError(
+                f"--method {name} is unknown.{did_you_mean(name, known)} The methods are "
+                f"{', '.join(known)}."
+            )
+        if names.count(name) > 1:
+            raise InputError(f"--method {name} is given twice. Give it once.")
+
+
+def _qualify(key: str, known: list[str]) -> str:
+    matches = [full_key for full_key in known if key in (full_key, _bare(full_key))]
+    if len(matches) > 1:
+        raise InputError(f"--set {key} is ambiguous. Write {' or '.join(matches)}.")
+    if not matches and key.removeprefix("search.") in SEARCH_PARAMETERS:
+        raise InputError(f"--set {key} is for a search: --method auto, or values as in C=1,10.")
+    if not matches:
+        close = did_you_mean(key, [*known, *map(_bare, known)])
+        raise InputError(f"--set {key}: unknown key.{close} The keys are {', '.join(known)}.")
+    return matches[0]
+
+
+def _bare(full_key: str) -> str:
+    return full_key.partition(".")[2]

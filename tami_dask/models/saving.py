@@ -1,6 +1,6 @@
 """A fitted model as JSON and arrays, and back. Nothing is pickled."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import asdict, replace
 from typing import Any
 
@@ -9,65 +9,55 @@ from sklearn.base import clone
 from sklearn.utils.validation import check_is_fitted
 
 from tami_dask.data.bags import Bags, Matrix, is_matrix
-from tami_dask.data.errors import InputError
+from tami_dask.data.classes import spell
 from tami_dask.data.schema import Schema
 from tami_dask.methods.training_set import positive_code
-from tami_dask.models.base import BagModel
-from tami_dask.models.blend import Blend
 from tami_dask.models.calibration import Calibration
-from tami_dask.models.json_values import parameters_from_json, parameters_to_json, to_json
-from tami_dask.models.registry import assemble, method_names, name_of, parameters_of
-from tami_dask.models.selection.base import Selection
-from tami_dask.models.svm_model import SVMModel
 from tami_dask.store.model_store import read_model, write_model
 from tami_dask.store.places import Location, Place, place_of
 from tami_dask.store.publishing import Destination
 
-_BLEND = "blend"
+Build = Callable[[str, Mapping[str, Any], Mapping[str, Any]], Any]
+"""Makes an unfitted model from a method's name, its parameters and its SVM's."""
 
 
-def save_model(model: BagModel, path: Location, *, overwrite: bool, keep_text: bool) -> None:
+def save_model(model: Any, path: Location, *, overwrite: bool, keep_text: bool) -> None:
     destination = Destination(place_of(path), "model", overwrite)
     destination.check()
     with destination.draft() as draft:
         write_into(draft, model, origin=None, keep_text=keep_text)
 
 
-def write_into(folder: Place, model: BagModel, origin: str | None, *, keep_text: bool) -> None:
-    check_is_fitted(model, "machines_")
-    chosen = model.model_ if isinstance(model, Selection) else model
-    write_model(folder, *_described(chosen, keep_text=keep_text), origin)
+def write_into(folder: Place, model: Any, origin: str | None, *, keep_text: bool) -> None:
+    """Of a search, the model that it chose is written."""
+    check_is_fitted(model, "classifier_")
+    write_model(folder, *_described(getattr(model, "model_", model), keep_text=keep_text), origin)
 
 
-def load_model(path: Location) -> BagModel:
-    """Read a saved model, checking every byte against its checksum."""
-    return _restored(*read_model(place_of(path)), path)
+def restore_model(path: Location, build: Build) -> Any:
+    return _restored(*read_model(place_of(path)), build)
 
 
 def _described(model: Any, *, keep_text: bool) -> tuple[dict[str, Any], dict[str, Matrix]]:
-    method, is_blend = model.method_, isinstance(model, Blend)
-    state = {name: getattr(method, name) for name in (*method.state_names, "idf_", "scales_")}
-    if not keep_text:
-        state |= dict.fromkeys(method.private_names)
-    method_state, method_arrays = _split("method", state)
-    svm_state, svm_arrays = _split("svm", model.machines_.state())
-    of_method, of_svm = parameters_of(model)
+    method_state, method_arrays = _split("method", model.method_.state(keep_text=keep_text))
+    svm_state, svm_arrays = _split("svm", model.classifier_.state())
+    of_method, of_svm = model.parameters()
     description = {
         "classes": to_json(model.class_order_.tolist()),
         "class_counts": model.class_counts_.tolist(),
         "positive": to_json(model.positive_),
         "cut": None if model.cut_ is None else model.cut_.tolist(),
         "held_out": model.held_out_,
-        "schema": method.schema_.to_json(),
+        "schema": model.method_.schema_.to_json(),
         "method": {
-            "name": _BLEND if is_blend else name_of(model),
-            "parameters": parameters_to_json({"factors": model.factors} if is_blend else of_method),
+            "name": model.method_name,
+            "parameters": parameters_to_json(of_method),
             "state": method_state,
         },
         "svm": {
             "parameters": parameters_to_json(of_svm),
             "used": parameters_to_json(
-                of_svm | (asdict(model.svm_) if isinstance(model, SVMModel) else {})
+                of_svm | (asdict(model.svm_) if hasattr(model, "svm_") else {})
             ),
             "solver": model.solver_,
             "epochs": model.n_epochs_,
@@ -77,36 +67,28 @@ def _described(model: Any, *, keep_text: bool) -> tuple[dict[str, Any], dict[str
         "search": model.search_,
     }
     arrays = method_arrays | svm_arrays
-    for number, member in enumerate(model.members_ if is_blend else []):
+    for number, member in enumerate(getattr(model, "members_", [])):
         of_member, member_arrays = _described(member, keep_text=keep_text)
         description.setdefault("members", []).append(of_member)
         arrays |= {f"{number}.{name}": array for name, array in member_arrays.items()}
     return description, arrays
 
 
-def _restored(
-    description: dict[str, Any], arrays: Mapping[str, Matrix], path: Location
-) -> BagModel:
+def _restored(description: dict[str, Any], arrays: Mapping[str, Matrix], build: Build) -> Any:
     saved_method, saved_svm = description["method"], description["svm"]
-    name = saved_method["name"]
-    if name not in (*method_names(), _BLEND):
-        raise InputError(
-            f"{path} uses the method {name!r}, which this version lacks. Upgrade tami-dask."
-        )
     of_method, of_svm = (parameters_from_json(s["parameters"]) for s in (saved_method, saved_svm))
     state = _join("method", saved_method["state"], arrays)
-    if name == _BLEND:
-        state["members_"] = members = [
-            _restored(member, _owned_by(str(number), arrays), path)
+    if "members" in description:
+        state["members_"] = [
+            _restored(member, _owned_by(str(number), arrays), build)
             for number, member in enumerate(description["members"])
         ]
-        model: Any = Blend(clone(members), **of_method, **of_svm)
-    else:
-        model = assemble(name, of_method, of_svm)
+        of_method["models"] = clone(state["members_"])
+    model = build(saved_method["name"], of_method, of_svm)
     model.method_ = model.new_method()
     vars(model.method_).update(state, schema_=Schema.from_json(description["schema"]))
-    model.machines_ = model.scorer_class.from_state(_join("svm", saved_svm["state"], arrays))
-    if isinstance(model, SVMModel):
+    model.classifier_ = model.classifier_class.from_state(_join("svm", saved_svm["state"], arrays))
+    if hasattr(model, "svm"):
         model.svm_ = replace(model.svm, loss=saved_svm.get("used", {}).get("loss", model.svm.loss))
     model.solver_, model.n_epochs_ = saved_svm["solver"], saved_svm["epochs"]
     model.class_order_ = classes = np.array(description["classes"])
@@ -145,3 +127,26 @@ def _join(owner: str, values: Mapping[str, Any], arrays: Mapping[str, Matrix]) -
 def _owned_by(owner: str, arrays: Mapping[str, Matrix]) -> dict[str, Matrix]:
     prefix = f"{owner}."
     return {n.removeprefix(prefix): array for n, array in arrays.items() if n.startswith(prefix)}
+
+
+def parameters_to_json(parameters: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: to_json(value) for name, value in parameters.items()}
+
+
+def parameters_from_json(parameters: Mapping[str, Any]) -> dict[str, Any]:
+    return {
+        name: dict(value["pairs"]) if isinstance(value, dict) else value
+        for name, value in parameters.items()
+    }
+
+
+def to_json(value: Any) -> Any:
+    if isinstance(value, np.generic):
+        value = value.item()
+    if isinstance(value, Mapping):  # As pairs, since JSON would turn the keys into text.
+        return {"pairs": to_json(list(value.items()))}
+    if isinstance(value, list | tuple):
+        return [to_json(item) for item in value]
+    if isinstance(value, np.random.RandomState):
+        return None
+    return value if value is None or isinstance(value, str | int | float) else spell(value)

@@ -1,1 +1,1 @@
-"""Support vector machines over stored bag vectors: hinge loss, one class against the rest."""
+"""Support vector machines over stored bag vectors, with one class against the rest."""

@@ -13,7 +13,7 @@ from tami_dask.engine.corpus import Corpus
 from tami_dask.engine.engine import Engine
 from tami_dask.engine.shards import Joined
 from tami_dask.kernels.references import distance_tiles
-from tami_dask.solvers.problem import Machines, Problem
+from tami_dask.solvers.problem import LinearModel, Problem
 
 _MOST_ITERATIONS = 100_000
 _KERNEL_CACHE_MB = 100
@@ -23,7 +23,7 @@ _liblinear_lock = threading.Lock()
 
 def solve_exactly(
     vectors: Corpus, problem: Problem, gamma: float | None, engine: Engine
-) -> Machines:
+) -> LinearModel:
     """A linear SVM if ``gamma`` is None, and otherwise one with the RBF kernel."""
     if gamma is None:
         state_bytes = len(problem.positives) * vectors.schema.n_features * vectors.schema.itemsize
@@ -34,7 +34,7 @@ def solve_exactly(
     engine.require_memory(needed, "The exact solver", "set solver=incremental")
     if gamma is not None:
         return engine.apply("svm", partial(_solve_rbf, problem, gamma), Joined(vectors.shards))
-    machines, converged = engine.apply(
+    classifier, converged = engine.apply(
         "svm", partial(_solve_linear, problem), Joined(vectors.shards)
     )
     if not converged:
@@ -42,10 +42,10 @@ def solve_exactly(
             f"The exact solver stopped after {_MOST_ITERATIONS:,} iterations, short of its "
             "tolerance. A smaller C converges sooner."
         )
-    return machines
+    return classifier
 
 
-def _solve_linear(problem: Problem, vectors: Bags) -> tuple[Machines, bool]:
+def _solve_linear(problem: Problem, vectors: Bags) -> tuple[LinearModel, bool]:
     from sklearn.exceptions import ConvergenceWarning
     from sklearn.svm import LinearSVC
 
@@ -53,7 +53,7 @@ def _solve_linear(problem: Problem, vectors: Bags) -> tuple[Machines, bool]:
     weights = np.empty((len(problem.positives), rows.shape[1]), dtype=vectors.instances.dtype)
     intercepts = np.empty(len(weights))
     converged = True
-    for machine, positive in enumerate(problem.positives):
+    for number, positive in enumerate(problem.positives):
         svm = LinearSVC(
             C=problem.C,
             penalty=problem.penalty,
@@ -66,12 +66,12 @@ def _solve_linear(problem: Problem, vectors: Bags) -> tuple[Machines, bool]:
         with _liblinear_lock, warnings.catch_warnings():
             warnings.simplefilter("ignore", ConvergenceWarning)
             svm.fit(rows, targets == positive, sample_weight=bag_weights)
-        weights[machine], intercepts[machine] = svm.coef_[0], svm.intercept_[0]
+        weights[number], intercepts[number] = svm.coef_[0], svm.intercept_[0]
         converged &= svm.n_iter_ < _MOST_ITERATIONS
-    return Machines(weights, intercepts), converged
+    return LinearModel(weights, intercepts), converged
 
 
-def _solve_rbf(problem: Problem, gamma: float, vectors: Bags) -> Machines:
+def _solve_rbf(problem: Problem, gamma: float, vectors: Bags) -> LinearModel:
     from sklearn.svm import SVC
 
     rows, targets, bag_weights = _training_set(problem, vectors)
@@ -81,13 +81,13 @@ def _solve_rbf(problem: Problem, gamma: float, vectors: Bags) -> Machines:
     # libsvm merges the indices of each pair of sparse rows, which is many times slower.
     if not isinstance(rows, np.ndarray) and 8 * len(vectors) ** 2 <= _KERNEL_CACHE_MB * 2**20:
         rows, settings["kernel"] = _kernel_matrix(rows, gamma), "precomputed"
-    for machine, positive in enumerate(problem.positives):
+    for number, positive in enumerate(problem.positives):
         svm = SVC(C=problem.C, **settings)
         svm.fit(rows, targets == positive, sample_weight=bag_weights)
-        weights[machine, svm.support_] = as_dense(svm.dual_coef_)[0]
-        intercepts[machine] = svm.intercept_[0]
+        weights[number, svm.support_] = as_dense(svm.dual_coef_)[0]
+        intercepts[number] = svm.intercept_[0]
     support = np.flatnonzero(weights.any(axis=0))
-    return Machines(weights[:, support], intercepts, vectors.instances[support], gamma)
+    return LinearModel(weights[:, support], intercepts, vectors.instances[support], gamma)
 
 
 def _kernel_matrix(rows: Matrix, gamma: float) -> Array:

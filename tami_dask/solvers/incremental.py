@@ -4,24 +4,26 @@ It minimises what liblinear does: the penalty on the weights, the intercept amon
 times the loss.
 """
 
-from collections.abc import Sequence
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import partial, reduce
 
 import numpy as np
 from scipy import sparse
+from sklearn import config_context
 
 from tami_dask.data.bags import Array, Bags, Matrix, as_csr
 from tami_dask.data.errors import notify
-from tami_dask.engine.blas import one_blas_thread
 from tami_dask.engine.corpus import Corpus
 from tami_dask.engine.engine import Engine
+from tami_dask.engine.executors import one_blas_thread
 from tami_dask.engine.sampling import generator
-from tami_dask.engine.shards import Shard
+from tami_dask.engine.shards import Joined, Shard
 from tami_dask.engine.sorting import mix
-from tami_dask.kernels.products import times
-from tami_dask.solvers.lanes import Epoch, Weights, count_lanes
-from tami_dask.solvers.problem import Machines, Problem
+from tami_dask.kernels.rows import times
+from tami_dask.solvers.problem import LinearModel, Problem
 from tami_dask.solvers.rbf import Nystroem
 
 _LEAST_GAIN = 1e-3
@@ -31,7 +33,7 @@ _MOST_STALLS = 8
 
 @dataclass
 class _Descent:
-    """One machine's course."""
+    """The course of one class against the rest."""
 
     step: float
     momentum: float
@@ -59,8 +61,8 @@ class _Descent:
 
 def solve_incrementally(
     vectors: Corpus, problem: Problem, kernel: Nystroem | None, max_epochs: int, engine: Engine
-) -> tuple[Machines, int]:
-    """The machines, and the most epochs that any of them took."""
+) -> tuple[LinearModel, int]:
+    """The model, and the most epochs that any class took."""
     width = vectors.schema.n_features if kernel is None else kernel.whitening.shape[1]
     group_size = max(engine.block_bytes // (8 * (width + 1)), 1)
     # A step holds its input, a copy and their pickles; the last epoch's may linger too.
@@ -89,7 +91,7 @@ def solve_incrementally(
     if not converged:
         notify(f"The SVM had not converged after {max_epochs} epochs. Raise max_epochs.")
 
-    linear = Machines(np.ascontiguousarray(weights[:, :-1]), weights[:, -1].astype(np.float64))
+    linear = LinearModel(np.ascontiguousarray(weights[:, :-1]), weights[:, -1].astype(np.float64))
     with one_blas_thread():
         return (linear if kernel is None else kernel.absorb(linear)), n_epochs
 
@@ -104,7 +106,8 @@ def _descend(
     """Update ``descents`` until they stall. Returns the epochs that it took."""
     n_bags = sum(block.n_bags for block in blocks)
     random, number = generator(problem.seed, "epochs"), 0
-    checkpoint, engine = engine.checkpoints.reserve(), engine.without_checkpoints()
+    checkpoint = engine.checkpoints.of("svm", (blocks, problem, descents, max_epochs))
+    quiet = engine.without_checkpoints().muted()
     for saved in checkpoint.load():
         number, random.bit_generator.state, reached = saved
         descents.update(reached)
@@ -115,8 +118,8 @@ def _descend(
             steps = {positive: descents[positive].step for positive in unfinished}
             starts = {positive: descents[positive].weights for positive in unfinished}
             epoch = Epoch(problem, n_bags, int(random.integers(2**31)), starts, steps)
-            weights = epoch.run(blocks, engine)
-            losses = engine.add_up(None, partial(_losses, problem, weights), blocks)
+            weights = epoch.run(blocks, quiet)
+            losses = quiet.add_up("losses", partial(_losses, problem, weights), blocks)
             for (positive, row), loss in zip(weights.items(), losses, strict=True):
                 penalty = np.square(row).sum() / 2 if problem.penalty == "l2" else abs(row).sum()
                 descents[positive].record(row, penalty + problem.C * loss)
@@ -160,3 +163,60 @@ def _losses(problem: Problem, weights: Weights, features: Bags) -> Array:
         hinge = np.maximum(1 - margins, 0) ** (1 if problem.loss == "hinge" else 2)
         losses.append((problem.class_weights[targets] * hinge).sum())
     return np.array(losses)
+
+
+# One epoch of SGD. It is serial, so many bags are divided into lanes that run side by side.
+# Every lane starts from the same weights, and the epoch ends on their mean.
+
+FEWEST_BAGS_PER_LANE, MOST_LANES = 100_000, 256
+"""Their number depends on the data alone, so that the model does not depend on the workers."""
+
+Weights = Mapping[int, Array]
+"""By the class that is set against the rest."""
+
+
+def count_lanes(blocks: Sequence[Shard]) -> int:
+    return min(max(Joined(blocks).n_bags // FEWEST_BAGS_PER_LANE, 1), MOST_LANES, len(blocks))
+
+
+@dataclass(frozen=True, eq=False)
+class Epoch:
+    problem: Problem
+    n_bags: int
+    seed: int
+    weights: Weights
+    steps: Mapping[int, float]
+
+    def run(self, blocks: Sequence[Shard], engine: Engine) -> Weights:
+        order = np.random.default_rng(self.seed).permutation(len(blocks))
+        lanes = [[blocks[n] for n in lane] for lane in np.array_split(order, count_lanes(blocks))]
+        mean = reduce(np.add, engine.run("epoch", self._share_of_lane, lanes))
+        return dict(zip(self.weights, mean, strict=True))
+
+    def _share_of_lane(self, lane: Sequence[Shard]) -> Array:
+        weights = np.array(list(self.weights.values()))
+        for number, block in enumerate(lane):
+            self._learn(weights, block.load(), self.seed + number)
+        return weights * (Joined(lane).n_bags / self.n_bags)
+
+    def _learn(self, weights: Array, features: Bags, seed: int) -> None:
+        from sklearn.linear_model import SGDClassifier
+
+        # In float32 the weights' decay per bag, 1 - step / (C n), would round to 1.
+        rows, targets = features.instances.astype(np.float64), features.columns["target"]
+        for positive, row in zip(self.weights, weights, strict=True):
+            sgd = SGDClassifier(
+                # The squared hinge, but linear for gross errors, so that no step can diverge.
+                "hinge" if self.problem.loss == "hinge" else "modified_huber",
+                penalty=self.problem.penalty,
+                alpha=1 / (self.problem.C * self.n_bags),
+                learning_rate="constant",
+                eta0=self.steps[positive],
+                fit_intercept=False,
+                random_state=seed,
+            )
+            sgd.coef_, sgd.intercept_ = row[None], np.zeros(1)
+            with config_context(assume_finite=True):
+                bag_weights = self.problem.class_weights[targets]
+                sgd.partial_fit(rows, targets == positive, [False, True], bag_weights)
+            row[:] = sgd.coef_[0]

@@ -1,4 +1,4 @@
-"""A linear machine over instances, trained on a soft maximum of their scores in each bag.
+"""A linear model over instances, trained on a soft maximum of their scores in each bag.
 
 It minimises half the squared weights plus C times the bags' squared hinge loss, by L-BFGS. Each
 pass adds up the blocks' gradients.
@@ -11,11 +11,10 @@ from functools import partial
 import numpy as np
 
 from tami_dask.data.bags import Array, Bags, Matrix
-from tami_dask.engine.blas import one_blas_thread
 from tami_dask.engine.engine import Engine
+from tami_dask.engine.executors import one_blas_thread
 from tami_dask.engine.shards import Shard
-from tami_dask.kernels.pooling import log_mean_exp
-from tami_dask.kernels.products import times
+from tami_dask.kernels.rows import log_mean_exp, times
 
 _LEAST_GAIN = 1e-4
 """The descent ends at a step that lowers the objective by a smaller share."""
@@ -25,7 +24,7 @@ _STEPS_REMEMBERED = 6
 
 
 @dataclass(frozen=True, eq=False)
-class Line:
+class InstanceModel:
     """Scores instances for the class ``positive``."""
 
     positive: int
@@ -49,42 +48,44 @@ class PooledProblem:
     total_weight: float
     max_passes: int
 
-    def solve(self, blocks: Sequence[Shard], positive: int, engine: Engine) -> Line:
-        checkpoint, engine = engine.checkpoints.reserve(), engine.without_checkpoints()
-        return checkpoint.once(partial(self._descend, blocks, positive, engine))
+    def solve(self, blocks: Sequence[Shard], positive: int, engine: Engine) -> InstanceModel:
+        return engine.once("svm", self._descend, blocks, positive)
 
-    def _descend(self, blocks: Sequence[Shard], positive: int, engine: Engine) -> Line:
+    def _descend(self, blocks: Sequence[Shard], positive: int, engine: Engine) -> InstanceModel:
         from scipy.optimize import minimize
 
         # Centred, and in these units, the objective is about as steep in every direction.
         steepness = _CURVATURE * self.total_weight * self.variances + 1 / self.C
         units = np.append(steepness, 2 * self.total_weight) ** -0.5
 
-        def line_at(point: Array, objective: float = np.nan, n_passes: int = 0) -> Line:
+        def model_at(point: Array, objective: float = np.nan, n_passes: int = 0) -> InstanceModel:
             weights, at_centre = (point * units)[:-1], point[-1] * units[-1]
-            return Line(positive, weights, at_centre - self.means @ weights, objective, n_passes)
+            return InstanceModel(
+                positive, weights, at_centre - self.means @ weights, objective, n_passes
+            )
 
         def objective_at(point: Array) -> tuple[float, Array]:
-            line, total = line_at(point), np.zeros(len(point) + 1)
-            for part in engine.map(None, partial(_gradient_and_loss, self.sharpness, line), blocks):
+            model, total = model_at(point), np.zeros(len(point) + 1)
+            task = partial(_gradient_and_loss, self.sharpness, model)
+            for part in engine.muted().map("gradient", task, blocks):
                 total += part
             advance(1)
-            gradient, pull = total[:-1], line.weights / self.C
+            gradient, pull = total[:-1], model.weights / self.C
             gradient[:-1] += pull - gradient[-1] * self.means
-            return total[-1] + pull @ line.weights / 2, gradient * units
+            return total[-1] + pull @ model.weights / 2, gradient * units
 
         options = {"maxfun": self.max_passes - 1, "ftol": _LEAST_GAIN, "maxcor": _STEPS_REMEMBERED}
         with one_blas_thread(), engine.progress.stage("svm", unit="passes") as advance:
             start = np.zeros(len(units))
             found = minimize(objective_at, start, jac=True, method="L-BFGS-B", options=options)
-            return line_at(found.x, found.fun, found.nfev)
+            return model_at(found.x, found.fun, found.nfev)
 
 
-def _gradient_and_loss(sharpness: float, line: Line, bags: Bags) -> Array:
+def _gradient_and_loss(sharpness: float, model: InstanceModel, bags: Bags) -> Array:
     """The gradient by the weights, that by the intercept, and the loss, end to end."""
     rows = bags.instances.astype(np.float64, copy=False)
-    pooled, shares = log_mean_exp(sharpness * line.scores(rows), bags.offsets)
-    signs = np.where(bags.columns["target"] == line.positive, 1.0, -1.0)
+    pooled, shares = log_mean_exp(sharpness * model.scores(rows), bags.offsets)
+    signs = np.where(bags.columns["target"] == model.positive, 1.0, -1.0)
     shortfalls = np.maximum(1 - signs * pooled / sharpness, 0)
     weighted = bags.columns["weight"] * shortfalls
     pushes = shares * np.repeat(-2 * signs * weighted, bags.sizes)

@@ -1,4 +1,4 @@
-"""What a solver is asked, and what it answers."""
+"""The problem that a solver gets, and the linear model that it returns."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -7,7 +7,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from tami_dask.data.bags import Array, Matrix, matrix_bytes
-from tami_dask.kernels.products import times
+from tami_dask.kernels.rows import times
 from tami_dask.solvers.scaling import Scaling
 
 _KERNEL_ROWS = 512
@@ -15,10 +15,10 @@ _KERNEL_ROWS = 512
 
 @dataclass(frozen=True, eq=False)
 class Problem:
-    """Vectors come with it as a corpus whose column ``target`` holds class codes."""
+    """An SVM's objective. Its vectors are a corpus whose column ``target`` holds class codes."""
 
     class_weights: Array
-    """What a bag of each class counts for, in every machine."""
+    """What a bag of each class counts for."""
     C: float
     seed: int
     penalty: str = "l2"
@@ -26,17 +26,17 @@ class Problem:
 
     @property
     def positives(self) -> list[int]:
-        """The class that each machine sets against the rest. Two classes need one machine."""
+        """The classes that are set against the rest, each for a score. Of two, only the last."""
         n_classes = len(self.class_weights)
         return [1] if n_classes == 2 else list(range(n_classes))
 
 
-class Scorer(Protocol):
+class VectorClassifier(Protocol):
     def scores(self, vectors: Matrix) -> Array:
-        """The ``(n_vectors, n_machines)`` decision values."""
+        """The ``(n_vectors, n_scores)`` decision values."""
 
-    def lowered(self, cut: Array) -> "Scorer":
-        """The same, with ``cut`` taken off each machine's scores."""
+    def lowered(self, cut: Array) -> "VectorClassifier":
+        """The same, with ``cut`` taken off each column of scores."""
 
     @property
     def nbytes(self) -> int: ...
@@ -45,11 +45,11 @@ class Scorer(Protocol):
         """What is saved: matrices and JSON values."""
 
     @classmethod
-    def from_state(cls, state: Mapping[str, Any]) -> "Scorer": ...
+    def from_state(cls, state: Mapping[str, Any]) -> "VectorClassifier": ...
 
 
 @dataclass(frozen=True, eq=False)
-class Machines:
+class LinearModel:
     """Fitted SVMs, one per row of ``weights``.
 
     With ``landmarks``, the weights apply to a vector's RBF similarity to each of them. They are
@@ -70,7 +70,7 @@ class Machines:
             products = kernel_product(vectors, self.landmarks, self.gamma, self.weights.T)
         return products + self.intercepts
 
-    def lowered(self, cut: Array) -> "Machines":
+    def lowered(self, cut: Array) -> "LinearModel":
         return replace(self, intercepts=self.intercepts - cut)
 
     @property
@@ -83,7 +83,7 @@ class Machines:
         return state | (vars(scaling) if scaling else {})
 
     @classmethod
-    def from_state(cls, state: Mapping[str, Any]) -> "Machines":
+    def from_state(cls, state: Mapping[str, Any]) -> "LinearModel":
         scaling = Scaling(state["divisors"], state["centre"]) if "divisors" in state else None
         return cls(
             state["weights"], state["intercepts"], state["landmarks"], state["gamma"], scaling

@@ -9,7 +9,7 @@ from tami_dask.data.bags import Array, Bags, Matrix
 from tami_dask.engine.corpus import Corpus
 from tami_dask.engine.engine import Engine
 from tami_dask.engine.sampling import sample_positions
-from tami_dask.solvers.problem import Machines, kernel_product
+from tami_dask.solvers.problem import LinearModel, kernel_product
 
 
 def scale_gamma(vectors: Corpus, engine: Engine) -> float:
@@ -33,7 +33,7 @@ class Nystroem:
     whitening: Array
 
     @classmethod
-    def learn(
+    def fit(
         cls, vectors: Corpus, gamma: float, n_landmarks: int, seed: int, engine: Engine
     ) -> "Nystroem":
         positions = sample_positions(len(vectors), n_landmarks, seed, "landmarks")
@@ -47,10 +47,10 @@ class Nystroem:
         features = kernel_product(vectors, self.landmarks, self.gamma, self.whitening)
         return features.astype(vectors.dtype)
 
-    def absorb(self, linear: Machines) -> Machines:
-        """The same machines over the kernel itself, so that predicting needs no whitening."""
+    def absorb(self, linear: LinearModel) -> LinearModel:
+        """The same model over the kernel itself, so that predicting needs no whitening."""
         weights = linear.weights.astype(np.float64) @ self.whitening.T
-        return Machines(weights, linear.intercepts, self.landmarks, self.gamma)
+        return LinearModel(weights, linear.intercepts, self.landmarks, self.gamma)
 
 
 def _whiten(gamma: float, landmarks: Bags) -> Nystroem:

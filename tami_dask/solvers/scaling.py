@@ -7,7 +7,7 @@ import numpy as np
 from tami_dask.data.bags import Array, Bags, Matrix, csr
 from tami_dask.engine.corpus import Corpus
 from tami_dask.engine.engine import Engine
-from tami_dask.kernels.moments import Moments
+from tami_dask.kernels.rows import Moments
 
 _LEAST_SHARE_OF_VARIANCE = 1e-4
 """Of the mean over columns. A column that barely varied would otherwise blow up on new bags."""
@@ -21,7 +21,7 @@ class Scaling:
     """None for sparse vectors, which centring would fill."""
 
     @classmethod
-    def learn(cls, vectors: Corpus, kind: str, engine: Engine) -> "Scaling":
+    def fit(cls, vectors: Corpus, kind: str, engine: Engine) -> "Scaling":
         moments = engine.add_up("scaling", moments_of, vectors.shards)
         return cls.of(moments, kind, sparse=vectors.schema.sparse)
 

@@ -1,7 +1,7 @@
 """An SVM's settings, and the choice of the solver that fits it."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from typing import Any
 
 from tami_dask.data.bags import BLOCK_BYTES, Array
@@ -11,7 +11,7 @@ from tami_dask.engine.corpus import Corpus
 from tami_dask.engine.engine import Engine
 from tami_dask.solvers.exact import solve_exactly
 from tami_dask.solvers.incremental import solve_incrementally
-from tami_dask.solvers.problem import Machines, Problem
+from tami_dask.solvers.problem import LinearModel, Problem
 from tami_dask.solvers.rbf import Nystroem, scale_gamma
 from tami_dask.solvers.scaling import Scaling
 
@@ -26,7 +26,7 @@ def is_small(n_bags: int, nbytes: int) -> bool:
 
 @dataclass(frozen=True, eq=False)
 class Solution:
-    machines: Machines
+    classifier: LinearModel
     solver: str
     n_epochs: int | None
 
@@ -77,12 +77,12 @@ class SVM:
         problem = Problem(class_weights, float(self.C), seed, self.penalty, self.loss)
         if self.scaling is None:
             return self._solve(vectors, problem, engine)
-        scaling = Scaling.learn(vectors, self.scaling, engine)
+        scaling = Scaling.fit(vectors, self.scaling, engine)
         scaled = engine.persist("scaling", scaling.apply_to_block, vectors.shards)
         solution = self._solve(vectors.with_shards(scaled), problem, engine)
         for block in scaled:
             engine.scratch.discard(block)
-        return replace(solution, machines=replace(solution.machines, scaling=scaling))
+        return replace(solution, classifier=replace(solution.classifier, scaling=scaling))
 
     def _solve(self, vectors: Corpus, problem: Problem, engine: Engine) -> Solution:
         gamma = None
@@ -93,6 +93,11 @@ class SVM:
             return Solution(solve_exactly(vectors, problem, gamma, engine), "exact", None)
         kernel = None
         if gamma is not None:
-            kernel = Nystroem.learn(vectors, gamma, self.n_landmarks, problem.seed, engine)
-        machines, n_epochs = solve_incrementally(vectors, problem, kernel, self.max_epochs, engine)
-        return Solution(machines, "incremental", n_epochs)
+            kernel = Nystroem.fit(vectors, gamma, self.n_landmarks, problem.seed, engine)
+        classifier, n_epochs = solve_incrementally(
+            vectors, problem, kernel, self.max_epochs, engine
+        )
+        return Solution(classifier, "incremental", n_epochs)
+
+
+SVM_SETTINGS = tuple(field.name for field in fields(SVM))

@@ -12,10 +12,10 @@ import pyarrow.parquet as pq
 import pytest
 
 from tami_dask import TAMI, BagClassifier, SimpleMI, ingest, load_model, open_store, read_bags
-from tami_dask.commands import explain as workflow
+from tami_dask.commands import explain
 from tami_dask.commands.tables import TableOutput
 from tami_dask.evaluation import highlights
-from tami_dask.models.explanation import Verdicts
+from tami_dask.models.explanation import Contributions
 from tests.helpers import ROOT, contents, labelled_bags, text_bags, write_json_lines, write_table
 
 HOSTILE = '=1+1 <script>alert("tea")</script> \x1b[2J\u202e,\nrain'
@@ -57,7 +57,7 @@ def by_bag(rows):
 
 @pytest.mark.parametrize("n_classes", [2, 3])
 def test_every_instance_adds_up_and_top_picks_the_strongest(cli, tmp_path, monkeypatch, n_classes):
-    monkeypatch.setattr(workflow, "_ROWS_AT_A_TIME", 7)
+    monkeypatch.setattr(explain, "_ROWS_AT_A_TIME", 7)
     bags, y = labelled_bags(18, n_classes=n_classes)
     write_table(tmp_path / "bags.csv", [bag + 3 for bag in bags], y)
     cli("fit", "bags.csv", "--method", "simple-mi", "--out", "model")
@@ -183,7 +183,7 @@ def test_labels_play_no_part(cli, texts, tmp_path):
 
 
 def test_many_classes_leave_the_message_and_the_page_short(cli, tmp_path, monkeypatch):
-    monkeypatch.setattr(workflow, "_MOST_INTERCEPTS", 5)
+    monkeypatch.setattr(explain, "_MOST_INTERCEPTS", 5)
     monkeypatch.setattr(highlights, "_MOST_BAGS", 4)
     bags = list(np.eye(6)[:, None] * [3, 6, 1, 5, 2, 4])
     assert len(ingest(bags, "bags.zarr", shard_size=100).shards) > 1
@@ -205,7 +205,7 @@ def test_a_terminal_gets_no_control_characters(monkeypatch):
 def test_a_tasks_result_holds_only_its_own_texts(texts):
     shard = open_store(texts[2]).shards[0].with_texts().load()
     own = shard.between(1, 2)
-    verdicts = Verdicts.of(own, np.zeros((1, 1)), np.zeros(own.sizes[0]), None)
+    verdicts = Contributions.of(own, np.zeros((1, 1)), np.zeros(own.sizes[0]), None)
     assert verdicts.bags.texts.to_pylist() == TEXTS[1]
     assert b"<script>" not in pickle.dumps(verdicts)
 
@@ -219,7 +219,7 @@ def test_a_failed_run_resumes(cli, texts, tmp_path, monkeypatch):
         return cli("explain", texts[0], texts[2], *outputs, expect=expect)
 
     with monkeypatch.context() as patch:
-        patch.setattr(workflow, "_rows_of", full_disk)
+        patch.setattr(explain, "_rows_of", full_disk)
         explain_to("resumed", expect=1)
     assert "Resuming the explanation" in explain_to("resumed").err
     explain_to("fresh")

@@ -2,6 +2,7 @@
 
 import gzip
 import itertools
+import json
 import os
 import shutil
 from functools import partial
@@ -17,9 +18,9 @@ from tami_dask.engine.engine import Engine
 from tami_dask.engine.scratch import Scratch
 from tami_dask.io import destinations
 from tami_dask.io.formats import text_files
-from tami_dask.methods import tami
-from tami_dask.models.registry import METHODS
-from tests.helpers import contents, flip_bit, labelled_bags, write_table
+from tami_dask.methods import density_peaks
+from tami_dask.models import trials
+from tests.helpers import EMBEDDINGS, contents, flip_bit, labelled_bags, write_table
 
 BAGS, Y = labelled_bags(24)
 INTERRUPTED = 130
@@ -81,11 +82,18 @@ class Rig:
         self.cli("ingest", self.table, "--out", self.store, "--shard-size", "2kB")
         if name == "fit":
             return "fit", self.store, "--out", self.results / "model", *settings
+        if name.startswith("evaluate"):
+            if name == "evaluate large data":
+                self.monkeypatch.setattr(trials, "is_small", lambda *_: False)
+            how = "--folds", 3, "--method", "tami", "--method", "bamic"
+            return "evaluate", self.store, self.table, *how, "--out", self.results / "scores.json"
         self.cli("fit", self.store, "--out", self.model)
+        if name == "embed":
+            return "embed", self.model, self.store, "--out", self.results / "vectors"
         return "predict", self.model, self.store, "--out", self.results / "p.csv"
 
 
-@pytest.mark.parametrize("name", ["ingest", "shuffled", "fit", "predict"])
+@pytest.mark.parametrize("name", ["ingest", "shuffled", "fit", "predict", "embed"])
 def test_a_command_goes_on_from_any_checkpoint_and_repeats_none(rig, name):
     rig.use_small_blocks()
     command = rig.command(name)
@@ -102,8 +110,52 @@ def test_a_command_goes_on_from_any_checkpoint_and_repeats_none(rig, name):
     assert rig.take_results() == expected
 
 
+@pytest.mark.parametrize("name", ["evaluate", "evaluate large data"])
+def test_an_evaluation_goes_on_from_its_finished_folds(rig, name):
+    def figures():
+        results = json.loads((rig.results / "scores.json").read_text())["results"]
+        rig.take_results()
+        return [(result["roc"], [f["confusion"] for f in result["folds"]]) for result in results]
+
+    command = rig.command(name)
+    n_tasks, n_saves = rig.run(*command)
+    expected = figures()
+    for _ in range(3):
+        rig.run(*command, stop_after=n_saves // 3)
+    tasks_left, saves_left = rig.run(*command)
+    assert "Resuming the evaluation" in rig.said
+    assert saves_left == n_saves % 3
+    assert tasks_left < n_tasks / 2
+    assert figures() == expected
+
+
+def test_stages_may_change_places_between_a_kill_and_the_resumption(rig, monkeypatch):
+    """Both stages have one name, the same shards and results of one shape."""
+    order = [np.min, np.max]
+
+    def fit(self, corpus, engine, _seed):
+        found = {
+            extreme: list(engine.map("extremes", partial(extreme_of, extreme), corpus.shards))
+            for extreme in order
+        }
+        self.lows_, self.highs_ = found[np.min], found[np.max]
+
+    monkeypatch.setattr(SimpleMI, "_fit", fit)
+    command = *rig.command("fit")[:4], "--method", "simple-mi"
+    _, n_saves = rig.run(*command)
+    expected = rig.take_results()
+    rig.run(*command, stop_after=n_saves - 1)
+    order.reverse()
+    assert rig.run(*command)[1] == 1
+    assert rig.take_results() == expected
+
+
+def extreme_of(extreme, bags):
+    return float(extreme(bags.instances))
+
+
 @pytest.mark.slow
-@pytest.mark.parametrize("method", [name for name in METHODS if name != "tami"])
+@pytest.mark.parametrize("method", [name for name in EMBEDDINGS if name != "tami"])
 def test_every_method_resumes(rig, method):
     command = *rig.command("fit")[:4], "--method", method, *(["--set", "t=5"] * (method == "isk"))
     _, n_saves = rig.run(*command)
@@ -139,7 +191,7 @@ def test_models_that_train_many_machines_resume(rig, options, monkeypatch):
 
 @pytest.mark.slow
 def test_approximate_selection_and_the_nystroem_kernel_resume(rig, monkeypatch):
-    monkeypatch.setattr(tami, "MOST_BAGS_FOR_EXACT_SELECTION", 0)
+    monkeypatch.setattr(density_peaks, "MOST_POINTS_FOR_EXACT_SELECTION", 0)
     command = *rig.command("fit"), "--set", "kernel=rbf", "--set", "n_landmarks=5"
     _, n_saves = rig.run(*command)
     expected = rig.take_results()

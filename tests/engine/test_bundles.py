@@ -9,9 +9,14 @@ from distributed import get_task_stream
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tami_dask.engine import bundles, dask_executor
-from tami_dask.engine.bundles import MOST_BYTES, MOST_ITEMS, next_bundles, run_bundle
-from tami_dask.engine.dask_executor import DaskExecutor
+from tami_dask.engine import dask_executor
+from tami_dask.engine.dask_executor import (
+    MOST_BYTES,
+    MOST_ITEMS,
+    DaskExecutor,
+    next_bundles,
+    run_bundle,
+)
 
 
 def run(task, items, seconds=1e9):
@@ -41,7 +46,7 @@ def test_large_items_and_large_results_go_alone():
 
 
 def test_a_bundle_that_turns_out_slow_is_cut_short(monkeypatch):
-    monkeypatch.setattr(bundles, "time", SimpleNamespace(perf_counter=count().__next__))
+    monkeypatch.setattr(dask_executor, "time", SimpleNamespace(perf_counter=count().__next__))
     outcome = run(abs, range(20), seconds=1)
     assert outcome.results == [0, 1, 2, 3, 4]
     assert outcome.fitting_size == 1
@@ -64,7 +69,7 @@ def test_the_results_before_an_error_are_read_first(client):
 
 def touch_and_await_cancelling(file):
     file.touch()
-    wait_for(bundles._is_cancelled, "the task to be cancelled")
+    wait_for(dask_executor._is_cancelled, "the task to be cancelled")
 
 
 def test_a_cancelled_bundle_starts_no_further_item(client, tmp_path):

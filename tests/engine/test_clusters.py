@@ -14,12 +14,11 @@ from threadpoolctl import threadpool_info
 
 from tami_dask import TAMI, BagClassifier, InputError, JobError, ingest
 from tami_dask.engine import dask_executor, software
-from tami_dask.engine.clusters import open_executor
+from tami_dask.engine.clusters import LARGE_DATA_BYTES, Resources, open_executor
 from tami_dask.engine.dask_executor import DaskExecutor
 from tami_dask.engine.engine import Engine
 from tami_dask.engine.executors import InProcess, Shuffle
 from tami_dask.engine.progress import Progress
-from tami_dask.engine.resources import LARGE_DATA_BYTES, Resources
 from tami_dask.engine.scratch import Scratch
 from tests.helpers import contents, flip_bit, labelled_bags
 
@@ -55,7 +54,7 @@ def test_many_mixed_blocks_give_the_same_bits_on_a_cluster(store, client, tmp_pa
         engine = Engine(executor, Scratch(tmp_path / "scratch"), block_bytes=24_000)
         method = TAMI(selection="approximate")
         model = BagClassifier(method, solver="incremental", kernel="rbf", n_landmarks=40)
-        model.learn(store, engine).save(tmp_path / name)
+        model.fit_corpus(store, engine).save(tmp_path / name)
     assert contents(tmp_path / "here") == contents(tmp_path / "there")
 
 

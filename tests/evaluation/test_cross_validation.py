@@ -12,13 +12,13 @@ from tami_dask.data.bags import Bags
 from tami_dask.engine import scratch
 from tami_dask.engine.executors import InProcess
 from tami_dask.engine.shards import MemoryShard
-from tami_dask.evaluation import cross_validation, trials
+from tami_dask.evaluation import cross_validation
 from tami_dask.methods import proximity, tami
-from tami_dask.models.registry import METHODS
-from tami_dask.models.settings import build_models
-from tests.helpers import labelled_bags, poor_model, text_bags
+from tami_dask.models import trials
+from tami_dask.models.registry import build_models
+from tests.helpers import EMBEDDINGS, labelled_bags, poor_model, text_bags
 
-EVERY_METHOD = [f"--method={name}" for name in METHODS]
+EVERY_METHOD = [f"--method={name}" for name in EMBEDDINGS]
 METRICS = ["accuracy", "balanced_accuracy", "f1", "roc_auc"]
 
 
@@ -40,7 +40,7 @@ def figures(result, name):
 
 @poor_model
 @pytest.mark.parametrize("kind", ["numbers", "text"])
-@pytest.mark.parametrize("name", METHODS)
+@pytest.mark.parametrize("name", EMBEDDINGS)
 def test_each_fold_scores_as_a_model_fitted_to_its_training_bags_alone(cli, tmp_path, name, kind):
     store = hard_store(tmp_path, kind)
     (result,) = results(cli, tmp_path, "--method", name, "--folds", 3, "--seed", 4)
@@ -68,7 +68,7 @@ def test_a_large_store_gives_the_same_scores_without_being_loaded(cli, tmp_path,
     hard_store(tmp_path)
     arguments = tmp_path, "--folds", 2, "--method=tami", "--method=bamic"
     small = results(cli, *arguments)
-    monkeypatch.setattr(cross_validation, "is_small", lambda *_: False)
+    monkeypatch.setattr(trials, "is_small", lambda *_: False)
     monkeypatch.setattr(proximity, "BLOCK_BYTES", 1000)
     monkeypatch.delattr("tami_dask.methods.training_set.TrainingSet.in_memory")
     for ours, theirs in zip(results(cli, *arguments), small, strict=True):
@@ -85,8 +85,8 @@ def test_each_prototype_is_found_once(cli, tmp_path, monkeypatch, is_small):
         return find(rows, offsets, mu)
 
     monkeypatch.setattr(tami, "prototype_rows", counting)
-    monkeypatch.setattr(cross_validation, "is_small", lambda *_: is_small)
-    monkeypatch.setattr(cross_validation.Trial, "warm_up", lambda *_: None)
+    monkeypatch.setattr(trials, "is_small", lambda *_: is_small)
+    monkeypatch.setattr(trials, "_warm_up", lambda *_: None)
     results(cli, tmp_path, "--folds", 3, "--repeats", 2)
     assert sum(seen) == 48
 
@@ -109,7 +109,7 @@ def test_with_shuffled_labels_every_method_is_at_chance(cli, tmp_path):
     arguments = tmp_path, *EVERY_METHOD, "--folds", 2, "--set=t=20", "--set=n_centres=1"
     assert min(result["accuracy"] for result in results(cli, *arguments)) > 0.85
     shuffled = [result["accuracy"] for result in results(cli, *arguments, "--shuffle-labels")]
-    assert shuffled == pytest.approx([0.5] * len(METHODS), abs=0.1)  # 3.5 standard errors.
+    assert shuffled == pytest.approx([0.5] * len(EMBEDDINGS), abs=0.1)  # 3.5 standard errors.
 
 
 @pytest.mark.slow
@@ -120,7 +120,7 @@ def test_with_shuffled_labels_every_method_is_at_chance(cli, tmp_path):
     ids=["large", "small"],
 )
 def test_a_cluster_gives_the_same_scores(cli, cluster, tmp_path, monkeypatch, is_small, methods):
-    monkeypatch.setattr(cross_validation, "is_small", lambda *_: is_small)
+    monkeypatch.setattr(trials, "is_small", lambda *_: is_small)
     hard_store(tmp_path / "store")
     arguments = tmp_path / "store", *methods, "--folds", 2
     on_cluster = "--scheduler", cluster.scheduler_address, "--work-dir", tmp_path / "work"
@@ -143,7 +143,7 @@ def test_a_huge_test_set_is_counted_whole_and_ranked_by_a_sample(cli, tmp_path, 
     hard_store(tmp_path / "test", n_bags=400)
     arguments = tmp_path / "train", "--test", tmp_path / "test"
     (whole,) = results(cli, *arguments)
-    monkeypatch.setattr(trials, "MOST_MARGINS", 600)
+    monkeypatch.setattr(cross_validation, "MOST_MARGINS", 600)
     (sampled,) = results(cli, *arguments)
     assert sampled["confusion"] == whole["confusion"]
     assert 0 < abs(sampled["roc_auc"] - whole["roc_auc"]) < 0.04
@@ -152,7 +152,7 @@ def test_a_huge_test_set_is_counted_whole_and_ranked_by_a_sample(cli, tmp_path, 
 @pytest.mark.parametrize("is_small", [False, True], ids=["large", "small"])
 def test_a_trial_without_room_is_refused_and_the_rest_kept(cli, tmp_path, monkeypatch, is_small):
     hard_store(tmp_path)
-    monkeypatch.setattr(cross_validation, "is_small", lambda *_: is_small)
+    monkeypatch.setattr(trials, "is_small", lambda *_: is_small)
     monkeypatch.setattr(runs, "InProcess", lambda: InProcess(memory=100_000))
     outcome = cli("evaluate", tmp_path, "--method=isk", "--method=tami", "--json", expect=1)
     assert [result["method"] for result in json.loads(outcome.out)["results"]] == ["tami"]

@@ -6,8 +6,7 @@ from xml.etree import ElementTree
 import numpy as np
 import pytest
 
-from tami_dask.evaluation.report import html_report
-from tami_dask.evaluation.report_plots import Pen
+from tami_dask.evaluation.report import Pen, html_report
 from tami_dask.evaluation.results import Evaluation, Protocol
 from tami_dask.evaluation.significance import compare
 from tests.evaluation.made_up import result, results

@@ -4,10 +4,9 @@ import numpy as np
 import pytest
 from scipy.spatial.distance import cdist
 
-from tami_dask.kernels.cells import cells_of
-from tami_dask.kernels.dense_cells import fill_dense_cells
-from tami_dask.kernels.gram import Gram
-from tami_dask.kernels.ties import TOLERANCE
+from tami_dask.kernels.cells import cells_of, fill_dense_cells
+from tami_dask.kernels.distances import TOLERANCE
+from tami_dask.kernels.references import Gram
 
 
 @pytest.fixture(

@@ -7,13 +7,10 @@ from hypothesis import strategies as st
 from scipy import sparse
 from scipy.spatial.distance import cdist
 
-from tami_dask.kernels.denser import nearest_denser
-from tami_dask.kernels.distances import TILE, nearest_centres, squared_distances
-from tami_dask.kernels.gaussian import gaussian
-from tami_dask.kernels.panels import Panels
-from tami_dask.kernels.prototypes import prototype_rows
+from tami_dask.kernels.density import gaussian, nearest_denser, prototype_rows
+from tami_dask.kernels.distances import TILE, descending_order, nearest_centres, squared_distances
+from tami_dask.kernels.references import Panels
 from tami_dask.kernels.residuals import residual_vectors
-from tami_dask.kernels.ties import descending_order
 from tests.helpers import dense
 from tests.oracles import tami as oracle
 

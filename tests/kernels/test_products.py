@@ -3,7 +3,7 @@ import ctypes
 import numpy as np
 import pytest
 
-from tami_dask.solvers.problem import Machines
+from tami_dask.solvers.problem import LinearModel
 
 
 class Words(ctypes.Structure):
@@ -18,6 +18,6 @@ def leave_signalling_nans_on_the_stack():
 @pytest.mark.parametrize(("n_vectors", "n_machines"), [(2, 1), (6, 1), (1, 3)])
 def test_what_lies_on_the_stack_causes_no_warning(n_vectors, n_machines):
     vectors = np.ones((n_vectors, 5), dtype=np.float32)
-    machines = Machines(np.ones((n_machines, 5), dtype=np.float32), np.zeros(n_machines))
+    machines = LinearModel(np.ones((n_machines, 5), dtype=np.float32), np.zeros(n_machines))
     leave_signalling_nans_on_the_stack()
     assert (machines.scores(vectors) == 5).all()

@@ -31,7 +31,7 @@ def assert_mildm_like_oracle(case, count, gamma, block_bytes=2**25):
     method = MILDM(count, gamma, sample_size=len(case.instances))
     corpus, _ = read_bags(case.given, dtype=case.instances.dtype)
     engine = Engine(block_bytes=block_bytes)
-    method.learn(TrainingSet.of(corpus, case.y, engine).corpus, engine)
+    method.fit_corpus(TrainingSet.of(corpus, case.y, engine).corpus, engine)
     case.assert_among_instances(method.instances_)
     expected = features(case, method.instances_, gamma)
     case.assert_vectors(method, expected)
@@ -71,7 +71,7 @@ def test_bags_that_span_tiles_and_blocks_that_lack_a_class(monkeypatch, sparse):
 
 def test_miles_weighs_only_a_few_instances():
     case = noisy_case()
-    weights = BagClassifier(MILES(), C=0.1).fit(case.bags, case.y).machines_.weights
+    weights = BagClassifier(MILES(), C=0.1).fit(case.bags, case.y).classifier_.weights
     assert 0 < np.count_nonzero(weights) < weights.size / 10
 
 

@@ -3,7 +3,7 @@ import pytest
 from scipy.spatial.distance import cdist
 
 from tami_dask import TAMI, BagClassifier, ingest, load_model
-from tami_dask.methods import peak_graph, peak_measures, peaks_approximate, peaks_exact
+from tami_dask.methods import density_peaks
 from tests.helpers import ROOT, labelled_bags
 from tests.oracles import tami as oracle
 
@@ -29,11 +29,11 @@ def by_density(graph):
 
 @pytest.fixture
 def small_samples(monkeypatch):
-    monkeypatch.setattr(peak_graph, "N_SAMPLED", 50)
-    monkeypatch.setattr(peak_graph, "N_RUNNERS_UP", 10)
-    monkeypatch.setattr(peaks_approximate, "N_ANCHORS", 40)
-    monkeypatch.setattr(peak_measures, "_MOST_POINTS_PER_BLOCK", 150)
-    monkeypatch.setattr(peaks_exact, "_FEWEST_POINTS_PER_TASK", 100)
+    monkeypatch.setattr(density_peaks, "N_SAMPLED", 50)
+    monkeypatch.setattr(density_peaks, "N_RUNNERS_UP", 10)
+    monkeypatch.setattr(density_peaks, "N_ANCHORS", 40)
+    monkeypatch.setattr(density_peaks, "_MOST_POINTS_PER_BLOCK", 150)
+    monkeypatch.setattr(density_peaks, "_FEWEST_POINTS_PER_TASK", 100)
 
 
 def test_the_graph_has_every_prototype_and_the_representatives_first():
@@ -51,9 +51,9 @@ def test_of_many_prototypes_the_highest_and_a_seeded_sample_are_kept():
 
 
 def test_approximate_selection_tells_bounds_from_measurements(monkeypatch):
-    monkeypatch.setattr(peaks_approximate, "N_ANCHORS", 40)
+    monkeypatch.setattr(density_peaks, "N_ANCHORS", 40)
     fitted = TAMI(4, selection="approximate").fit(POINTS)
-    monkeypatch.setattr(peaks_approximate, "CANDIDATES_PER_ROUND", len(POINTS))
+    monkeypatch.setattr(density_peaks, "CANDIDATES_PER_ROUND", len(POINTS))
     all_measured = TAMI(4, selection="approximate").fit(POINTS).decision_graph_
     assert not all_measured[:, 2].any()
     np.testing.assert_allclose(fitted.decision_graph_[:4], all_measured[:4], rtol=1e-6)

@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tami_dask import MiFV
-from tami_dask.methods import mifv, projection
+from tami_dask.methods import mifv
 from tests.helpers import dense
 from tests.methods.cases import (
     Case,
@@ -106,7 +106,7 @@ def test_only_wide_data_is_projected_unasked(monkeypatch):
 
 
 def test_the_projection_reads_the_strongest_columns_and_keeps_only_spanned_axes(monkeypatch):
-    monkeypatch.setattr(projection, "MOST_COLUMNS", 3)
+    monkeypatch.setattr(mifv, "MOST_COLUMNS", 3)
     rows = np.outer([1, 2, 3, 5], [1.0, 9, 0, -8, 2, 7])
     method = MiFV(1, n_dimensions=3).fit(np.split(rows, 2))
     assert (method.columns_.tolist(), method.axes_.shape) == ([1, 3, 5], (3, 1))

@@ -9,12 +9,12 @@ from tami_dask.engine.executors import InProcess
 from tami_dask.io.api import as_corpus
 from tami_dask.methods import miles, samples
 from tami_dask.methods.training_set import TrainingSet
-from tami_dask.models.registry import METHODS, assemble
-from tests.helpers import dense, labelled_bags
+from tami_dask.models.registry import assemble
+from tests.helpers import EMBEDDINGS, dense, labelled_bags
 from tests.methods.cases import noisy_case
 
 CASE = noisy_case(160)
-SAMPLING = [name for name, method in METHODS.items() if "sample_size" in method().get_params()]
+SAMPLING = [name for name, method in EMBEDDINGS.items() if "sample_size" in method().get_params()]
 # 1,000 instances, each of which is its own position. A fifth of the bags hold four fifths of them.
 NUMBERED = np.split(np.arange(1000.0)[:, None], [*range(1, 200), *range(200, 1000, 16)])
 
@@ -29,7 +29,7 @@ def store(tmp_path_factory):
 def test_a_sample_follows_the_seed_and_not_the_shards(store, name):
     def vectors(bags, seed, sample_size=100):
         corpus = TrainingSet.of(as_corpus(bags), CASE.y, Engine()).corpus
-        method = METHODS[name](sample_size=sample_size).learn(corpus, Engine(), seed)
+        method = EMBEDDINGS[name](sample_size=sample_size).fit_corpus(corpus, Engine(), seed)
         return dense(method.transform(CASE.bags[::8]))
 
     assert len(store.shards) > 2
@@ -95,5 +95,5 @@ def test_a_smaller_sample_lets_large_bags_fit(name):
         read_bags([np.tile(bag, (5, 1)) for bag in bags], labels=y),
     )
     with pytest.raises(JobError, match="lower sample_size"):
-        assemble(name, {}, {}).learn(corpus, engine)
-    assert assemble(name, {"sample_size": 4}, {}).learn(corpus, engine).score(bags, y) > 0.9
+        assemble(name, {}, {}).fit_corpus(corpus, engine)
+    assert assemble(name, {"sample_size": 4}, {}).fit_corpus(corpus, engine).score(bags, y) > 0.9

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from tami_dask import InputError, Notice
-from tami_dask.models.registry import METHODS, assemble
-from tests.helpers import labelled_bags, poor_model
+from tami_dask.models.registry import assemble
+from tests.helpers import EMBEDDINGS, labelled_bags, poor_model
 
 NO_COUNTS = [0, -1, 2.5, True, "3"]
 NOT_POSITIVE = [0, -0.5, np.nan, np.inf, True, "wide"]
@@ -18,7 +18,7 @@ BAD_VALUES = {
     "random_state": [-1, 0.5, "seed"],
 }
 SETTINGS = [
-    (n, key) for n, method in METHODS.items() if n != "tami" for key in method().get_params()
+    (n, key) for n, method in EMBEDDINGS.items() if n != "tami" for key in method().get_params()
 ]
 
 

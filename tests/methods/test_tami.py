@@ -10,7 +10,7 @@ from sklearn.exceptions import NotFittedError
 
 from tami_dask import TAMI, InputError, Notice, ingest
 from tami_dask.data.bags import Bags
-from tami_dask.methods import peak_measures, peaks_approximate, tami
+from tami_dask.methods import density_peaks
 from tests.helpers import as_sparse, dense, labelled_bags
 
 BAGS, _ = labelled_bags()
@@ -124,7 +124,7 @@ def test_rounding_breaks_no_tie_between_mirror_images(mu):
 
 
 def test_auto_selection_turns_approximate_and_says_so(monkeypatch):
-    monkeypatch.setattr(tami, "MOST_BAGS_FOR_EXACT_SELECTION", 59)
+    monkeypatch.setattr("tami_dask.methods.density_peaks.MOST_POINTS_FOR_EXACT_SELECTION", 59)
     assert TAMI().fit(BAGS[:59]).selection_ == "exact"
     assert TAMI().fit(BAGS).selection_ == "approximate"
 
@@ -137,7 +137,7 @@ def test_approximate_selection_is_exact_when_every_point_is_an_anchor(layout):
 
 
 def test_approximate_selection_finds_each_peak_among_points_that_are_no_anchors(monkeypatch):
-    monkeypatch.setattr(peaks_approximate, "N_ANCHORS", 300)
+    monkeypatch.setattr(density_peaks, "N_ANCHORS", 300)
     found = TAMI(6, 0.2, selection="approximate").fit(clustered_points(20_000)).representatives_
     assert sorted(found.argmax(axis=1)) == list(range(6))
     # The best of 300 anchors alone would lie about 1.4 from its centre.
@@ -145,13 +145,13 @@ def test_approximate_selection_finds_each_peak_among_points_that_are_no_anchors(
 
 
 def test_approximate_selection_follows_the_seed_and_not_the_shards(tmp_path, monkeypatch):
-    monkeypatch.setattr(peaks_approximate, "N_ANCHORS", 50)
+    monkeypatch.setattr(density_peaks, "N_ANCHORS", 50)
     points = clustered_points(3000)
 
     def chosen(bags, seed):
         return TAMI(6, selection="approximate", random_state=seed).fit(bags).representative_ids_
 
-    monkeypatch.setattr(peak_measures, "_MOST_POINTS_PER_BLOCK", 700)
+    monkeypatch.setattr(density_peaks, "_MOST_POINTS_PER_BLOCK", 700)
     expected = chosen(points, 1)
     assert chosen(ingest(points, tmp_path, shard_size="30kB"), 1) == expected != chosen(points, 2)
 
@@ -195,7 +195,7 @@ def test_a_shortlist_gives_the_leaders_of_all_points(copies):
     bound = np.where(np.arange(600) % 7, 5.0, np.nan)
     columns = {"density": density, "bound": bound, "position": np.arange(600)}
     points = Bags.of_rows(rows.repeat(copies, axis=0), **columns)
-    found = peaks_approximate._leaders(points, 5).columns
-    expected = peaks_approximate._leaders_in_turn(points, 5)[0].columns
+    found = density_peaks._leaders(points, 5).columns
+    expected = density_peaks._leaders_in_turn(points, 5)[0].columns
     np.testing.assert_array_equal(found["position"], expected["position"])
     np.testing.assert_allclose(found["bound"], expected["bound"])

@@ -20,11 +20,10 @@ from tami_dask.engine.dask_executor import DaskExecutor
 from tami_dask.engine.engine import Engine
 from tami_dask.engine.executors import InProcess
 from tami_dask.engine.scratch import Scratch
-from tami_dask.models import held_out
+from tami_dask.models import validation
 from tami_dask.models.blend import Blend
-from tami_dask.models.registry import settings_of
-from tami_dask.models.selection.results import Result
-from tami_dask.models.settings import build_models
+from tami_dask.models.registry import build_models, settings_of
+from tami_dask.models.selection import Result
 from tests.helpers import as_sparse, contents, labelled_bags, text_bags
 from tests.models.witnesses import witness_bags
 
@@ -98,7 +97,7 @@ def test_a_blend_is_described_and_explained(cli, tmp_path):
 @pytest.mark.slow
 @pytest.mark.parametrize("is_small", [True, False])
 def test_a_cluster_chooses_the_same(is_small, client, tmp_path, monkeypatch):
-    monkeypatch.setattr(held_out, "is_small", lambda *_: is_small)
+    monkeypatch.setattr(validation, "is_small", lambda *_: is_small)
     if not is_small:
         few = {"witness": Witness(), "tami": BagClassifier()}
         monkeypatch.setattr(Auto, "candidates", lambda *_: few)
@@ -106,5 +105,5 @@ def test_a_cluster_chooses_the_same(is_small, client, tmp_path, monkeypatch):
     store = ingest(bags, tmp_path / "store", labels=y)
     for place, executor in ("here", InProcess()), ("there", DaskExecutor(lambda: client)):
         engine = Engine(executor, Scratch(tmp_path / "scratch"))
-        Auto(n_folds=2, max_members=2).learn(store, engine).save(tmp_path / place)
+        Auto(n_folds=2, max_members=2).fit_corpus(store, engine).save(tmp_path / place)
     assert contents(tmp_path / "here") == contents(tmp_path / "there")

@@ -20,19 +20,27 @@ from tami_dask.engine.engine import Engine
 from tami_dask.engine.executors import InProcess
 from tami_dask.engine.scratch import Scratch
 from tami_dask.io.api import as_corpus
-from tami_dask.methods.sizes import Sizes
 from tami_dask.methods.training_set import TrainingSet
-from tami_dask.models.registry import METHODS, assemble, method_names, parameters_of
-from tests.helpers import as_sparse, contents, dense, labelled_bags, poor_model, text_bags
+from tami_dask.models.registry import METHODS, assemble
+from tami_dask.models.sizes import Sizes, planned_vector
+from tests.helpers import (
+    EMBEDDINGS,
+    as_sparse,
+    contents,
+    dense,
+    labelled_bags,
+    poor_model,
+    text_bags,
+)
 
 
-@pytest.fixture(params=[name for name in method_names() if name != "auto"])
+@pytest.fixture(params=[name for name in METHODS if name != "auto"])
 def name(request):
     """`Auto` gives one of the others, or a blend, which test_auto.py covers."""
     return request.param
 
 
-@pytest.fixture(params=METHODS)
+@pytest.fixture(params=EMBEDDINGS)
 def embedding(request):
     return request.param
 
@@ -75,7 +83,7 @@ def model_of(name, **of_svm):
 def sampling_model_of(name, **of_svm):
     """A model that takes 100 bags or more for large data."""
     as_on_large_data = {"sample_size": 100, "selection": "approximate"}
-    own, of_own_svm = parameters_of(model_of(name))
+    own, of_own_svm = model_of(name).parameters()
     return assemble(
         name,
         {k: v for k, v in as_on_large_data.items() if k in own},
@@ -226,8 +234,8 @@ def test_a_list_and_a_store_agree(name, shard_size, tmp_path):
 
 
 def test_dense_and_sparse_bags_give_the_same_vectors(embedding):
-    found = METHODS[embedding]().fit(as_sparse(BAGS), Y).transform(as_sparse(NEW))
-    assert_close(found, METHODS[embedding]().fit(BAGS, Y).transform(NEW))
+    found = EMBEDDINGS[embedding]().fit(as_sparse(BAGS), Y).transform(as_sparse(NEW))
+    assert_close(found, EMBEDDINGS[embedding]().fit(BAGS, Y).transform(NEW))
 
 
 @pytest.mark.parametrize("task", ["dense", "sparse"])
@@ -268,7 +276,7 @@ def test_the_vectors_are_as_declared(name, task):
 @pytest.mark.parametrize("layout", [list, as_sparse])
 def test_a_vector_takes_no_more_bytes_than_declared(embedding, layout):
     bags = list(np.random.default_rng(0).normal(size=(4, 200, 2)))
-    method = METHODS[embedding]().fit(layout(bags), [0, 1, 0, 1])
+    method = EMBEDDINGS[embedding]().fit(layout(bags), [0, 1, 0, 1])
     for bag in layout([bags[0], bags[0][:1]]):
         vector = method.transform([bag])
         assert entry_bytes(vector) <= method.bytes_per_vector + entry_bytes(bag)
@@ -278,8 +286,8 @@ def test_a_vector_takes_no_more_bytes_than_declared(embedding, layout):
 def test_the_vectors_are_about_as_planned(embedding, layout):
     corpus = as_corpus(layout(BAGS))
     sizes = Sizes(corpus.schema, len(BAGS), sum(map(len, BAGS)), corpus.nbytes)
-    length, nbytes = METHODS[embedding]().planned_vector(sizes)
-    vectors = METHODS[embedding]().fit(corpus, Y).transform(corpus)
+    length, nbytes = planned_vector(EMBEDDINGS[embedding](), sizes)
+    vectors = EMBEDDINGS[embedding]().fit(corpus, Y).transform(corpus)
     assert length / 2 <= vectors.shape[1] <= length
     assert nbytes / 20 <= entry_bytes(vectors) / len(BAGS) <= 1.2 * nbytes
 
@@ -365,7 +373,7 @@ def test_a_cluster_writes_the_same_files(name, size, client, tmp_path):
     store, scores = ingest(bags, tmp_path / "store", labels=y, shard_size=2**13), []
     for place, executor in ("here", InProcess()), ("there", DaskExecutor(lambda: client)):
         engine = Engine(executor, Scratch(tmp_path / "scratch"))
-        model.learn(store, engine).save(tmp_path / place)
+        model.fit_corpus(store, engine).save(tmp_path / place)
         scores.append(np.concatenate([block for _, block in model.score_blocks(store, engine)]))
     assert contents(tmp_path / "here") == contents(tmp_path / "there")
     np.testing.assert_array_equal(*scores)

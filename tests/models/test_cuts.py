@@ -20,8 +20,8 @@ from tami_dask import (
 )
 from tami_dask.data.errors import held_messages
 from tami_dask.models.calibration import HeldOutScores
-from tami_dask.models.cuts import Aim
-from tami_dask.models.registry import assemble, method_names
+from tami_dask.models.cuts import Goal
+from tami_dask.models.registry import METHODS, assemble
 from tami_dask.solvers.svm import SVM
 from tests.helpers import labelled_bags, poor_model, skewed_bags
 
@@ -40,7 +40,7 @@ def share_of_best_f1(model):
     return metrics.f1_score(IS_RARE, model.predict(NEW) == 0) / best
 
 
-@pytest.mark.parametrize("name", [name for name in method_names() if name != "auto"])
+@pytest.mark.parametrize("name", [name for name in METHODS if name != "auto"])
 def test_every_method_finds_the_rare_class_and_saves_its_cut(name, tmp_path):
     model = assemble(name, {"sample_size": 60} if name == "mildm" else {}, {}).fit(BAGS, Y)
     assert model.positive_ == 0
@@ -114,7 +114,7 @@ def test_a_cut_flags_some_bag_whatever_the_scores(pairs, metric, level, positive
     scores, targets = np.array([(0, 0), (0, 1), *pairs]).T
     held_out = HeldOutScores(scores[:, None] * 1.0, targets, np.ones(len(targets)))
     with held_messages() as said:
-        cut = Aim(metric, level, positive).cut(held_out)
+        cut = Goal(metric, level, positive).cut(held_out)
     judged = HeldOutScores(held_out.scores - cut, targets, held_out.weights).judged(positive)
     assert judged.recall > 0
     assert metric == "f1" or (getattr(judged, metric) >= level - 1e-9) != bool(said)
@@ -123,13 +123,13 @@ def test_a_cut_flags_some_bag_whatever_the_scores(pairs, metric, level, positive
 def test_a_small_gain_does_not_pull_the_cut_out_of_a_wide_gap():
     scores = np.r_[np.full(970, -1.0), [-0.99] * 2, np.ones(28)]
     held_out = HeldOutScores(scores[:, None], (scores > -1).astype(int), np.ones(1000))
-    assert abs(Aim("f1", 0, 1).cut(held_out)) < 0.7, "the best F1 is at -0.995"
+    assert abs(Goal("f1", 0, 1).cut(held_out)) < 0.7, "the best F1 is at -0.995"
 
 
 def test_a_curve_that_fits_badly_is_overruled():
     scores = np.r_[np.full(970, -1.0), [-0.99] * 15, np.ones(15)]
     held_out = HeldOutScores(scores[:, None], (scores > -1).astype(int), np.ones(1000))
-    assert Aim("f1", 0, 1).cut(held_out) == pytest.approx([-0.995])
+    assert Goal("f1", 0, 1).cut(held_out) == pytest.approx([-0.995])
 
 
 def test_held_out_texts_are_weighted_as_new_ones_would_be():
@@ -141,7 +141,7 @@ def test_held_out_texts_are_weighted_as_new_ones_would_be():
 
     seen = []
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(Aim, "cut", lambda _, held_out: seen.append(held_out) or np.zeros(1))
+        patch.setattr(Goal, "cut", lambda _, held_out: seen.append(held_out) or np.zeros(1))
         model = mean_model().fit(logs("old"), y)
     held_out, new = seen[0].scores[:, 0], model.decision_function(logs("new"))
     gap = held_out[seen[0].targets == 1].mean() - held_out[seen[0].targets == 0].mean()
@@ -171,10 +171,10 @@ def test_large_data_takes_one_more_svm_and_no_more_vectors(monkeypatch):
         original = getattr(owner, name)
         monkeypatch.setattr(owner, name, counted)
 
-    count(TAMI, "learn_state")
+    count(TAMI, "_fit")
     count(SVM, "solve")
     BagClassifier(TAMI(1)).fit(*skewed_bags(6000, (0.03, 0.97)))
-    assert calls == [("learn_state", 6000), ("solve", 6000), ("solve", 4800)]
+    assert calls == [("_fit", 6000), ("solve", 6000), ("solve", 4800)]
 
 
 def test_a_search_ranks_by_what_is_aimed_at():
@@ -199,10 +199,10 @@ def test_a_search_for_the_witnesses_class_still_looks_for_the_rare_one(tmp_path)
 @pytest.mark.parametrize("name", ["bamic", "miles"])
 def test_a_held_out_bag_has_no_column_of_its_own(name, monkeypatch):
     model, sizes = assemble(name, {}, {"probability": True}), []
-    learn = type(model.method).learn_state
+    learn = type(model.method)._fit
     monkeypatch.setattr(
         type(model.method),
-        "learn_state",
+        "_fit",
         lambda self, corpus, *others: sizes.append(len(corpus)) or learn(self, corpus, *others),
     )
     model.fit(*labelled_bags())

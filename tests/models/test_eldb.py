@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from tami_dask import ELDB, BagClassifier, InputError
 from tami_dask.engine.sampling import sample_positions
 from tami_dask.kernels import references
-from tami_dask.methods.discriminative_bags import base_and_stream
+from tami_dask.models.eldb import base_and_stream
 from tests.helpers import poor_model
 from tests.methods.cases import Case, awkward_cases, noisy_case, on_real_data, real_case
 from tests.oracles import eldb as oracle
@@ -56,7 +56,7 @@ def assert_like_oracle(model, case, new_bags):
     won = shares[np.arange(len(shares)), model.predict(new_bags)]
     np.testing.assert_allclose(won[clear], shares.max(axis=1)[clear])
     balance = 2 * (shares[:, 1] if shares.shape[1] == 2 else shares) - 1
-    half_a_vote = 0.5 / model.machines_.votes.sum()
+    half_a_vote = 0.5 / model.classifier_.votes.sum()
     found = model.decision_function(new_bags)
     np.testing.assert_allclose(found[clear], balance[clear], rtol=0, atol=half_a_vote)
 

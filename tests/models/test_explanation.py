@@ -10,9 +10,9 @@ from tami_dask import ISK, TAMI, BagClassifier, Bamic, MiVLAD, Notice, SimpleMI
 from tami_dask.data.bags import Bags
 from tami_dask.engine.engine import Engine
 from tami_dask.io.api import as_corpus
-from tami_dask.models import explanation as leaving_out
-from tami_dask.models.explanation import Explainer, Kind, explain
-from tami_dask.models.registry import assemble, method_names
+from tami_dask.models import explanation
+from tami_dask.models.explanation import ContributionKind, Explainer, explain
+from tami_dask.models.registry import METHODS, assemble
 from tests.helpers import as_sparse, labelled_bags, text_bags
 
 
@@ -29,7 +29,7 @@ def all_scores(model, bags):
 
 def assert_adds_up(model, bags, tolerance=1e-9):
     found = explain(model, bags)
-    assert found.kind is Kind.SHARE
+    assert found.kind is ContributionKind.SHARE
     totals = found.intercepts + [shares.sum() for shares in found.contributions]
     np.testing.assert_allclose(totals, all_scores(model, bags).max(axis=1), atol=tolerance)
     np.testing.assert_allclose(totals, found.scores, atol=tolerance)
@@ -70,7 +70,7 @@ def test_bags_in_the_other_layout_are_explained_piece_by_piece(monkeypatch):
     bags, y = task(3)
     model = BagClassifier().fit(bags, y)
     expected = np.concatenate(explain(model, bags).contributions)
-    monkeypatch.setattr("tami_dask.methods.fitted.BLOCK_BYTES", 500)
+    monkeypatch.setattr("tami_dask.methods.base.BLOCK_BYTES", 500)
     found = np.concatenate(explain(model, as_sparse(bags)).contributions)
     np.testing.assert_allclose(found, expected, atol=1e-12)
 
@@ -88,7 +88,7 @@ def test_tamis_shares_follow_their_definition(layout, pooling):
     total, size = v.sum(axis=0), np.maximum(abs(v).sum(axis=0), 1e-300)
     parts = np.sign(total) * abs(total) ** 0.5 * abs(v) / size
     parts += (v - total * abs(v) / size) / size**0.5
-    expected = parts @ model.machines_.weights[0] / abs(total).sum() ** 0.5
+    expected = parts @ model.classifier_.weights[0] / abs(total).sum() ** 0.5
     np.testing.assert_allclose(explain(model, layout([bag])).contributions[0], expected)
 
 
@@ -98,11 +98,11 @@ def test_residuals_that_cancel_get_moderate_shares():
     nearly, wholly = centre + np.array([[1, 1, 0, 0, 0], [1e-10 - 1, 1, 0, 0, 0]]), [centre] * 2
     assert_adds_up(model, [nearly, np.array(wholly)])
     shares = explain(model, [nearly, np.array(wholly)]).contributions
-    assert 0 < abs(shares[0]).max() < np.linalg.norm(model.machines_.weights)
+    assert 0 < abs(shares[0]).max() < np.linalg.norm(model.classifier_.weights)
     assert shares[1].tolist() == [0, 0]
 
 
-@pytest.mark.parametrize("name", method_names())
+@pytest.mark.parametrize("name", list(METHODS))
 def test_the_top_instance_matters_more_than_a_random_one(name):
     model, bags = fitted(name), task(seed=1, n_bags=40)[0][1:]
     found = explain(model, bags)
@@ -115,7 +115,7 @@ def test_the_top_instance_matters_more_than_a_random_one(name):
     tops = [(sign * each).argmax() for sign, each in zip(signs, found.contributions, strict=True)]
     randoms = np.random.default_rng(0).integers([len(bag) for bag in bags])
     assert mean_loss(tops) > 2 * abs(mean_loss(randoms))
-    if found.kind is Kind.SHARE:
+    if found.kind is ContributionKind.SHARE:
         assert_adds_up(model, bags, tolerance=1e-6)
 
 
@@ -128,9 +128,9 @@ def test_changes_are_those_of_the_bag_without_each_instance(
 ):
     bags, y = task(n_classes)
     model, new = assemble(name, {}, svm).fit(layout(bags), y), task(n_classes, 1, n_bags=6)[0]
-    monkeypatch.setattr(leaving_out, "BLOCK_BYTES", 3000)  # Batches end within bags.
+    monkeypatch.setattr(explanation, "BLOCK_BYTES", 3000)  # Batches end within bags.
     found = explain(model, layout(new))
-    assert (found.kind, found.intercepts) == (Kind.CHANGE, None)
+    assert (found.kind, found.intercepts) == (ContributionKind.CHANGE, None)
     scores = all_scores(model, layout(new))
     assert found.contributions[0] == pytest.approx([scores[0].max()])
     for bag, whole, changes in list(zip(new, scores, found.contributions, strict=True))[1:]:
@@ -147,22 +147,22 @@ def test_distances_that_folds_share_are_not_taken_for_a_smaller_bags():
 
 
 def test_a_large_bag_is_left_out_of_in_bounded_batches(monkeypatch):
-    monkeypatch.setattr(leaving_out, "BLOCK_BYTES", 2**16)
+    monkeypatch.setattr(explanation, "BLOCK_BYTES", 2**16)
     bag, batch_bytes = Bags(np.arange(200.0)[:, None], np.array([0, 200])), []
 
     def total(bags):
         batch_bytes.append(bags.nbytes)
         return np.add.reduceat(bags.instances, bags.offsets[:-1])
 
-    found = leaving_out.changes(total, total(bag), bag, vector_bytes=8)
+    found = explanation.changes(total, total(bag), bag, vector_bytes=8)
     assert found.tolist() == list(range(200))
     assert max(batch_bytes) <= 2**16 < sum(batch_bytes)
 
 
 def test_much_leaving_out_gets_a_notice(monkeypatch):
-    monkeypatch.setattr(leaving_out, "_NOTABLE_BYTES", 2**20)
+    monkeypatch.setattr(explanation, "_NOTABLE_BYTES", 2**20)
     with pytest.warns(Notice, match="largest has 200. That is about 200 times the work"):
-        leaving_out.in_short_tasks(as_corpus([np.ones((200, 5))]).shards, Engine())
+        explanation.in_short_tasks(as_corpus([np.ones((200, 5))]).shards, Engine())
 
 
 @pytest.mark.parametrize("method", [TAMI(), ISK(4, 10), SimpleMI()], ids=repr)
@@ -178,7 +178,7 @@ def test_an_unfitted_model_is_refused():
 
 def test_costly_blocks_become_several_tasks():
     (shard,) = as_corpus([np.ones((32, 8))] * 8).shards
-    parts = leaving_out.in_short_tasks([shard], Engine(block_bytes=shard.nbytes))
+    parts = explanation.in_short_tasks([shard], Engine(block_bytes=shard.nbytes))
     assert [part.n_bags for part in parts] == [2] * 4
 
 
@@ -191,7 +191,7 @@ def test_a_method_that_scores_instances_gives_those_for_the_predicted_class():
     bags, y = task(3)
     model = BagClassifier(SelfScoring()).fit(bags, y)
     found = explain(model, as_sparse(bags))
-    assert (found.kind, found.intercepts) == (Kind.OWN, None)
+    assert (found.kind, found.intercepts) == (ContributionKind.OWN, None)
     for bag, code, scores in zip(bags, model.predict(bags), found.contributions, strict=True):
         np.testing.assert_array_equal(scores, bag[:, code])
 
@@ -205,7 +205,7 @@ def test_leaving_out_goes_through_a_methods_own_vectors():
     model = BagClassifier(Doubled()).fit(*task())
     pair = task(seed=1)[0][1][:2]
     (whole,), rests = model.decision_function([pair]), model.decision_function(pair[::-1, None])
-    explainer = Explainer(model.method_, model.machines_)
+    explainer = Explainer(model.method_, model.classifier_)
     np.testing.assert_allclose(
         explainer.explain_block(Bags(pair, np.array([0, 2])))[1], whole - rests
     )

@@ -11,8 +11,7 @@ from tami_dask import BagClassifier, InputError, Search, SimpleMI, Witness, inge
 from tami_dask.engine.engine import Engine
 from tami_dask.io.api import as_corpus
 from tami_dask.methods.training_set import TrainingSet
-from tami_dask.models.folds import fold_numbers
-from tami_dask.models.held_out import Validation
+from tami_dask.models.validation import Validation, fold_numbers
 from tests.helpers import poor_model
 
 # Five slides a patient. The features tell the patient, whose label is noise.
@@ -28,7 +27,7 @@ def test_groups_stay_whole_and_every_model_knows_every_class(pairs, seed):
     for numbers in fold_numbers(y, groups, 3, 2, seed):
         assert len(set(zip(groups, numbers, strict=True))) == len(set(groups))
     training = TrainingSet.of(as_corpus(np.zeros((len(y), 1, 1))), y, Engine(), groups)
-    for others, held_out in Validation.of(training, seed).splits():
+    for others, held_out in (split.positions() for split in Validation.of(training, seed).splits):
         assert not set(groups[others]) & set(groups[held_out])
         assert set(y[others]) == {0, 1, 2}
 

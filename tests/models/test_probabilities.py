@@ -7,7 +7,7 @@ from tami_dask import ELDB, BagClassifier, InputError, Notice, SimpleMI, Witness
 from tami_dask.engine.engine import Engine
 from tami_dask.io.api import as_corpus
 from tami_dask.methods.training_set import TrainingSet
-from tami_dask.models.held_out import Validation
+from tami_dask.models.validation import Validation
 from tests.helpers import labelled_bags, poor_model
 
 BAGS, Y = labelled_bags()
@@ -96,6 +96,6 @@ def test_a_class_of_one_bag_is_never_held_out():
 def test_many_bags_need_fewer_folds_unless_a_class_is_rare(n_bags, n_rare, n_folds):
     y = np.arange(n_bags) < n_rare
     training = TrainingSet.of(as_corpus(np.zeros((n_bags, 1, 1))), y, Engine())
-    folds = Validation.of(training, 0).folds
+    folds = [split.scored for split in Validation.of(training, 0).splits]
     assert [(len(fold), y[fold].sum()) for fold in folds] == [(n_bags / 5, n_rare / 5)] * n_folds
     assert len(np.unique(folds)) == np.size(folds)

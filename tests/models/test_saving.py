@@ -5,7 +5,7 @@ import pytest
 
 from tami_dask import TAMI, BagClassifier, InputError, ingest, load_model
 from tami_dask.models.blend import Blend
-from tami_dask.models.registry import assemble, method_names
+from tami_dask.models.registry import METHODS, assemble
 from tests.helpers import as_sparse, contents, flip_bit, labelled_bags, text_bags
 
 BAGS, Y = labelled_bags()
@@ -52,7 +52,7 @@ def test_a_flipped_bit_in_the_weights_is_named(tmp_path):
         load_model(tmp_path)
 
 
-@pytest.mark.parametrize("name", [*(name for name in method_names() if name != "auto"), "blend"])
+@pytest.mark.parametrize("name", [*(name for name in METHODS if name != "auto"), "blend"])
 def test_a_saved_model_names_and_quotes_no_bag_unless_asked(name, tmp_path):
     users, y = text_bags()
     ids = [f"account-{number}" for number in range(len(users))]

@@ -10,10 +10,9 @@ from tami_dask.data.errors import JobError, NoRoomError
 from tami_dask.engine.engine import Engine
 from tami_dask.engine.executors import InProcess
 from tami_dask.io.api import as_corpus
-from tami_dask.models.registry import settings_of
-from tami_dask.models.selection import rounds
-from tami_dask.models.settings import build_models
-from tami_dask.models.svm_model import SVMModel
+from tami_dask.models import selection
+from tami_dask.models.classifier import SVMModel
+from tami_dask.models.registry import build_models, settings_of
 from tests.helpers import labelled_bags, poor_model
 
 MEAN = BagClassifier(SimpleMI())
@@ -60,8 +59,8 @@ def test_the_figures_come_from_bags_that_were_held_out():
 
 
 def test_large_data_is_searched_by_halving(monkeypatch, tmp_path):
-    monkeypatch.setattr(rounds, "FEWEST_BAGS", 100)
-    monkeypatch.setattr(rounds, "MOST_BAGS", 600)
+    monkeypatch.setattr(selection, "FEWEST_BAGS", 100)
+    monkeypatch.setattr(selection, "MOST_BAGS", 600)
     bags, y = inside_or_outside(900)
     store = ingest(bags, tmp_path, labels=y, shard_size="8kB")
     search = Search(MEAN, KERNELS | {"C": [1e-4, 1, 10]}).fit(store)
@@ -72,20 +71,20 @@ def test_large_data_is_searched_by_halving(monkeypatch, tmp_path):
 
 
 def test_the_samples_grow_fourfold_to_a_cap():
-    assert rounds.sample_sizes(1599) == [1599]
-    assert rounds.sample_sizes(3000) == [750, 3000]
-    assert rounds.sample_sizes(10**8) == [1000, 4000, 16_000, 64_000]
+    assert selection.sample_sizes(1599) == [1599]
+    assert selection.sample_sizes(3000) == [750, 3000]
+    assert selection.sample_sizes(10**8) == [1000, 4000, 16_000, 64_000]
 
 
 @pytest.fixture
 def a_second_a_fit(monkeypatch):
-    now, train = [0.0], SVMModel.train_machines
+    now, train = [0.0], SVMModel.fit_uncut
 
     def slowly(*arguments):
         now[0] += 1
         return train(*arguments)
 
-    monkeypatch.setattr(SVMModel, "train_machines", slowly)
+    monkeypatch.setattr(SVMModel, "fit_uncut", slowly)
     monkeypatch.setattr("time.perf_counter", lambda: now[0])
     return now
 
@@ -100,7 +99,7 @@ def test_a_budget_ends_the_search_but_not_before_one_candidate(a_second_a_fit, b
 
 
 def test_a_round_that_cannot_finish_is_not_begun(a_second_a_fit, monkeypatch):
-    monkeypatch.setattr(rounds, "FEWEST_BAGS", 100)
+    monkeypatch.setattr(selection, "FEWEST_BAGS", 100)
     with pytest.warns(Notice, match="no time for a larger sample"):
         search = Search(MEAN, KERNELS, budget=30).fit(*inside_or_outside(800))
     assert {size for _, size in tried(search)} == {200}
@@ -112,9 +111,9 @@ def test_a_round_that_the_budget_cuts_short_does_not_decide(a_second_a_fit, monk
         a_second_a_fit[0] += 1000 * (size == 800)
         return sample(training, size, *more)
 
-    sample = rounds._sample
-    monkeypatch.setattr(rounds, "_sample", sample_slowly)
-    monkeypatch.setattr(rounds, "FEWEST_BAGS", 100)
+    sample = selection._sample
+    monkeypatch.setattr(selection, "_sample", sample_slowly)
+    monkeypatch.setattr(selection, "FEWEST_BAGS", 100)
     candidates = {"simple-mi": MEAN, "rbf": BagClassifier(SimpleMI(), kernel="rbf")}
     monkeypatch.setattr(Auto, "candidates", lambda *_: candidates)
     with pytest.warns(Notice, match="ran out after 1 of 2 models on 800 bags"):
@@ -128,8 +127,8 @@ def test_a_winner_without_room_for_all_bags_gives_way(monkeypatch):
             raise NoRoomError("Too large.")
         return train(model, training, *others)
 
-    train = SVMModel.train_machines
-    monkeypatch.setattr(SVMModel, "train_machines", refuse_all_bags)
+    train = SVMModel.fit_uncut
+    monkeypatch.setattr(SVMModel, "fit_uncut", refuse_all_bags)
     with pytest.warns(Notice, match="Left out kernel=rbf: Too large."):
         assert Search(MEAN, KERNELS).fit(BAGS, Y).model_.kernel == "linear"
 
@@ -138,10 +137,10 @@ def test_a_winner_without_room_for_all_bags_gives_way(monkeypatch):
 def test_a_candidate_that_does_not_fit_in_memory_is_left_out_aloud():
     search = Search(BagClassifier(SimpleMI(), solver="exact"), KERNELS)
     with pytest.warns(Notice, match="Left out kernel=rbf: The exact solver needs"):
-        search.learn(as_corpus(BAGS), Engine(InProcess(memory=40_000)), Y)
+        search.fit_corpus(as_corpus(BAGS), Engine(InProcess(memory=40_000)), Y)
     assert search.model_.kernel == "linear"
     with pytest.raises(JobError, match="The exact solver needs"):
-        search.learn(as_corpus(BAGS), Engine(InProcess(memory=100)), Y)
+        search.fit_corpus(as_corpus(BAGS), Engine(InProcess(memory=100)), Y)
 
 
 def test_a_failure_of_the_job_is_not_taken_for_a_bad_candidate(monkeypatch):
@@ -150,8 +149,8 @@ def test_a_failure_of_the_job_is_not_taken_for_a_bad_candidate(monkeypatch):
             raise JobError("The workers are gone.")
         return train(model, *_)
 
-    train = SVMModel.train_machines
-    monkeypatch.setattr(SVMModel, "train_machines", fail_on_rbf)
+    train = SVMModel.fit_uncut
+    monkeypatch.setattr(SVMModel, "fit_uncut", fail_on_rbf)
     with pytest.raises(JobError, match="workers are gone"):
         Search(MEAN, KERNELS).fit(BAGS, Y)
 
@@ -219,13 +218,13 @@ def test_the_commands_show_what_was_tried(cli, tmp_path):
 
 def test_a_search_in_evaluate_never_sees_the_test_fold(cli, tmp_path, monkeypatch):
     ingest(BAGS, tmp_path, labels=Y)
-    seen, train = [], SVMModel.train_machines
+    seen, train = [], SVMModel.fit_uncut
 
     def watched(model, training, *others):
         seen.append(set(training.corpus.ids))
         return train(model, training, *others)
 
-    monkeypatch.setattr(SVMModel, "train_machines", watched)
+    monkeypatch.setattr(SVMModel, "fit_uncut", watched)
     said = cli("evaluate", tmp_path, "--folds", 2, "--method", "simple-mi", "--set", "C=1,2").out
     first, second = (set().union(*fits) for fits in (seen[-32:-16], seen[-16:]))
     assert (len(first), len(second), first & second) == (50, 50, set())

@@ -2,8 +2,7 @@ import pytest
 
 from tami_dask import ELDB, MILES, BagClassifier, InputError
 from tami_dask.commands.commands import METHOD_NAMES
-from tami_dask.models.registry import method_names, settings_of
-from tami_dask.models.settings import build_models
+from tami_dask.models.registry import METHODS, build_models, settings_of
 
 
 def test_a_key_reaches_its_owner_and_a_models_own_beats_the_common():
@@ -56,4 +55,4 @@ def test_eldb_is_no_embedding():
 
 
 def test_the_help_names_every_method():
-    assert METHOD_NAMES.replace(" or", ",").split(", ") == method_names()
+    assert METHOD_NAMES.replace(" or", ",").split(", ") == list(METHODS)

@@ -11,9 +11,9 @@ from tami_dask import BagClassifier, InputError, Notice, SimpleMI, Witness, load
 from tami_dask.data.bags import as_csr
 from tami_dask.engine.engine import Engine
 from tami_dask.io.api import as_corpus
-from tami_dask.kernels.fingerprints import fingerprints
+from tami_dask.kernels.rows import fingerprints
 from tami_dask.methods.training_set import TrainingSet
-from tami_dask.models.witness.instance_folds import InstanceFolds
+from tami_dask.models.witness_validation import InstanceFolds
 from tami_dask.solvers import pooled
 from tests.helpers import as_sparse, labelled_bags, poor_model
 from tests.models.witnesses import witness_bags
@@ -110,7 +110,7 @@ def test_fingerprints_tell_rows_apart_in_any_layout(rows):
 def test_it_reaches_the_minimum_of_its_objective(layout, monkeypatch):
     """Too few bags for a threshold, so the scores are the line's own, times the sharpness."""
     monkeypatch.setattr(pooled, "_LEAST_GAIN", 1e-12)
-    monkeypatch.setattr("tami_dask.models.witness.training._FEWEST_BAGS_FOR_THRESHOLD", 6)
+    monkeypatch.setattr("tami_dask.models.witness._FEWEST_BAGS_FOR_THRESHOLD", 6)
     bags, y = witness_bags(10, size=4)
     signs, weights = 2 * y - 1, np.where(y, 3, 1)
     spread = np.sqrt(np.concatenate(bags).var(axis=0).sum())
@@ -153,7 +153,7 @@ def test_scaling_by_column_finds_a_witness_in_a_small_one():
 
 def test_small_blocks_give_the_same_model():
     whole, cut = (
-        Witness(kernel="rbf", n_landmarks=20).learn(as_corpus(BAGS[::4]), engine, Y[::4])
+        Witness(kernel="rbf", n_landmarks=20).fit_corpus(as_corpus(BAGS[::4]), engine, Y[::4])
         for engine in (Engine(), Engine(block_bytes=60_000))
     )
     np.testing.assert_allclose(cut.decision_function(NEW), whole.decision_function(NEW), atol=0.05)

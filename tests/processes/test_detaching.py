@@ -15,7 +15,7 @@ def detach(rig, job, *options):
 
 
 def await_checkpoints(job):
-    wait_for(lambda: any(job.work_dir.glob("*/*/*/checkpoints/0002*")), "checkpoints")
+    wait_for(lambda: any(job.work_dir.glob("*/*/*/checkpoints/reading-*")), "checkpoints")
 
 
 def await_end(*processes):

@@ -72,7 +72,7 @@ def test_a_killed_scheduler_ends_a_detached_job_with_a_message(rig, job, cli):
     cluster = Cluster(rig, [HERE])
     cli("submit", job.file, "--scheduler", cluster.address, "--detach")
     driver = rig.adopt(job.record["process"]["pid"])
-    wait_for(lambda: any(job.work_dir.glob("*/*/*/checkpoints/0*")), "checkpoints")
+    wait_for(lambda: any(job.work_dir.glob("*/*/*/checkpoints/[!.]*")), "checkpoints")
     rig.kill(cluster.scheduler.process)
     wait_for(lambda: not is_alive(driver), "the driver to end")
     assert "The scheduler was lost" in cli("status", job.work_dir, expect=1).out

@@ -5,7 +5,7 @@ from cluster_processes import HERE, Cluster
 from distributed import Client
 
 from tami_dask.data.errors import JobError
-from tami_dask.engine.waiting import Watch
+from tami_dask.engine.dask_executor import Watch
 
 pytestmark = pytest.mark.slow
 

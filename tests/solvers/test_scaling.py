@@ -6,7 +6,7 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.svm import LinearSVC
 
 from tami_dask import BagClassifier, SimpleMI, ingest
-from tami_dask.kernels.moments import Moments
+from tami_dask.kernels.rows import Moments
 from tests.helpers import as_sparse, labelled_bags
 
 

@@ -15,7 +15,7 @@ from tami_dask.engine.engine import Engine
 from tami_dask.engine.executors import InProcess
 from tami_dask.engine.scratch import Scratch
 from tami_dask.engine.shards import MemoryShard
-from tami_dask.solvers import lanes
+from tami_dask.solvers import incremental
 from tami_dask.solvers.incremental import solve_incrementally
 from tami_dask.solvers.problem import Problem
 from tami_dask.solvers.rbf import Nystroem
@@ -54,7 +54,7 @@ def sorted_vectors(layout=np.asarray, n_classes=2, n_bags=1500):
 def test_the_incremental_solver_reaches_liblinears_objective(
     layout, C, weights, n_lanes, slack, monkeypatch
 ):
-    monkeypatch.setattr(lanes, "FEWEST_BAGS_PER_LANE", 1500 // n_lanes)
+    monkeypatch.setattr(incremental, "FEWEST_BAGS_PER_LANE", 1500 // n_lanes)
     vectors, rows, y = sorted_vectors(layout)
     problem = Problem(np.array(weights, dtype=float), C, seed=0)
     machines, _ = solve_incrementally(vectors, problem, None, 100, Engine(block_bytes=8000))
@@ -79,7 +79,7 @@ def test_lanes_learn_rare_words_about_as_well_as_one_lane(monkeypatch):
     vectors = Corpus([MemoryShard(Bags.of_rows(rows, target=y))], Schema.of(rows))
 
     def objective(n_lanes):
-        monkeypatch.setattr(lanes, "FEWEST_BAGS_PER_LANE", n_bags // n_lanes)
+        monkeypatch.setattr(incremental, "FEWEST_BAGS_PER_LANE", n_bags // n_lanes)
         engine = Engine(block_bytes=vectors.nbytes // 8)
         line, _ = solve_incrementally(vectors, Problem(np.ones(2), 1.0, 0), None, 100, engine)
         hinge = np.maximum(0, 1 - (2 * y - 1) * line.scores(rows)[:, 0])
@@ -103,7 +103,7 @@ def test_classes_trained_in_groups_equal_those_trained_together():
 
 def test_nystroem_features_reproduce_the_kernel_on_their_landmarks():
     vectors, rows, _ = sorted_vectors(n_bags=200)
-    features = Nystroem.learn(vectors, 0.7, 1000, 0, Engine()).features(rows)
+    features = Nystroem.fit(vectors, 0.7, 1000, 0, Engine()).features(rows)
     np.testing.assert_allclose(features @ features.T, rbf_kernel(rows, gamma=0.7), atol=1e-4)
 
 
@@ -122,7 +122,7 @@ def test_incremental_rbf_learns_what_a_line_cannot(layout):
 
 @pytest.mark.slow
 def test_lanes_give_the_same_bits_on_a_cluster(client, tmp_path, monkeypatch):
-    monkeypatch.setattr(lanes, "FEWEST_BAGS_PER_LANE", 300)
+    monkeypatch.setattr(incremental, "FEWEST_BAGS_PER_LANE", 300)
     problem = Problem(np.ones(3), 1.0, seed=0)
     here, there = (
         solve_incrementally(sorted_vectors(n_classes=3)[0], problem, None, 100, engine)[0]
@@ -143,7 +143,7 @@ def accuracy_by_solver(method, training, test, block_bytes):
     assert len(training.shards) > 15
     return [
         BagClassifier(method, solver=solver)
-        .learn(training, Engine(block_bytes=block_bytes))
+        .fit_corpus(training, Engine(block_bytes=block_bytes))
         .score(test, test.labels)
         for solver in ("exact", "incremental")
     ]

@@ -9,8 +9,8 @@ import zarr
 
 from tami_dask import BagClassifier, InputError, ingest, open_store
 from tami_dask.commands.inspect import verify
+from tami_dask.engine.clusters import Resources
 from tami_dask.engine.progress import Progress
-from tami_dask.engine.resources import Resources
 from tests.helpers import flip_bit, labelled_bags
 
 BAGS, Y = labelled_bags(12)

@@ -9,7 +9,7 @@ import numpy as np
 from tami_dask.data.bags import Array, Bags, as_dense
 from tami_dask.data.classes import NO_CLASS, Classes, spell, spell_all
 from tami_dask.data.errors import InputError, inform, notify
-from tami_dask.io.arrays import described, read_matrices
+from tami_dask.io.formats.arrays import described, read_matrices
 from tami_dask.io.formats.batches import Batch, Request
 from tami_dask.store.places import Place
 

@@ -8,7 +8,7 @@ import numpy as np
 from tami_dask.data.bags import Array
 from tami_dask.data.classes import NO_LABEL, Classes
 from tami_dask.data.errors import InputError, listed, notify
-from tami_dask.io.arrays import as_matrix
+from tami_dask.io.formats.arrays import as_matrix
 from tami_dask.io.formats.batches import Batch
 from tami_dask.io.formats.instance_labels import InstanceLabels
 from tami_dask.io.formats.matlab_values import shape_of_instances, texts_in

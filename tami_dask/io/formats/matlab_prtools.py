@@ -9,7 +9,7 @@ import numpy as np
 from tami_dask.data.bags import Array
 from tami_dask.data.classes import NO_LABEL
 from tami_dask.data.errors import InputError
-from tami_dask.io.arrays import as_matrix
+from tami_dask.io.formats.arrays import as_matrix
 from tami_dask.io.formats.batches import Batch
 from tami_dask.io.formats.instance_labels import InstanceLabels
 from tami_dask.io.formats.matlab_features import bag_ids_in

@@ -1,20 +1,48 @@
-"""How local workers come to be: forked, on Linux, from one process that has the libraries loaded.
-
-Importing them takes longer than many jobs. This way it happens once, while the command is busy
-with its own imports. So this module must not import them itself.
-"""
+"""Starting local workers, and keeping Ctrl-C from them."""
 
 import multiprocessing
 import os
 import signal
 import sys
+import threading
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
-from multiprocessing import forkserver
+from multiprocessing import forkserver, resource_tracker
 
 import dask.config
 
-from tami_dask.engine.interrupts import starting_workers
+
+@contextmanager
+def starting_workers() -> Iterator[None]:
+    """Threads and processes started here never get SIGINT, so they stop in order and quietly.
+
+    A first signal to this process waits until the block ends: half a cluster cannot be closed.
+    """
+    arrived: list[int] = []
+    try:
+        with ExitStack() as restore, ExitStack() as handlers:
+
+            def postpone(number: int, _: object) -> None:
+                arrived.append(number)
+                handlers.close()
+
+            if threading.current_thread() is threading.main_thread():
+                for number in signal.SIGINT, signal.SIGTERM:
+                    if callable(signal.getsignal(number)):
+                        handlers.callback(signal.signal, number, signal.signal(number, postpone))
+            if hasattr(signal, "pthread_sigmask"):
+                resource_tracker.ensure_running()  # It lifts the mask of the thread that starts it.
+                mask = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
+                restore.callback(signal.pthread_sigmask, signal.SIG_SETMASK, mask)
+            yield
+    finally:
+        if arrived:
+            signal.raise_signal(arrived[0])
+
+
+# How local workers come to be: forked, on Linux, from one process that has the libraries loaded.
+# Importing them takes longer than many jobs. This way it happens once, while the command is busy
+# with its own imports. So this module must not import them itself.
 
 _FOR_ANY_WORK = ["distributed.nanny", "tami_dask.engine.engine", "pyarrow.compute"]
 _FOR_MODELS = ["sklearn.linear_model", "tami_dask.kernels.preloaded"]

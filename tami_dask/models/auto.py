@@ -12,12 +12,11 @@ from tami_dask.methods.miles import MILES
 from tami_dask.methods.min_max import MinMax
 from tami_dask.methods.simple_mi import SimpleMI
 from tami_dask.methods.tami import TAMI
+from tami_dask.models.base import Trainable
 from tami_dask.models.blend import Blend
 from tami_dask.models.classifier import BagClassifier
-from tami_dask.models.selection.base import Selection
-from tami_dask.models.selection.results import BASELINE, Result
-from tami_dask.models.trainable import Trainable
-from tami_dask.models.witness.model import Witness
+from tami_dask.models.selection import BASELINE, Result, Selection
+from tami_dask.models.witness import Witness
 
 _N_SUMS, _MOST_COLUMNS = 30, 2**22
 
@@ -45,6 +44,8 @@ class Auto(Selection):
         ``loss``, and whether it was ``chosen``. Where a cut is placed, also its ``f1``,
         ``precision``, ``recall`` and ``average_precision``.
     """
+
+    name = "auto"
 
     def __init__(
         self,

@@ -9,9 +9,8 @@ from sklearn.base import clone
 
 from tami_dask.data.classes import spell
 from tami_dask.data.errors import InputError, notify
-from tami_dask.models.base import BagModel
-from tami_dask.models.selection.base import Selection
-from tami_dask.models.trainable import Trainable
+from tami_dask.models.base import BagModel, Trainable
+from tami_dask.models.selection import Selection
 
 MOST_COMBINATIONS = 1_000
 
@@ -76,6 +75,10 @@ class Search(Selection):
     @property
     def probability(self) -> bool:  # type: ignore[override]
         return self.model.probability
+
+    @property
+    def method_name(self) -> str:
+        return self.model.method_name
 
     def seed(self) -> int:
         return self.model.seed() if self.random_state is None else super().seed()

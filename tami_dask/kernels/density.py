@@ -1,4 +1,4 @@
-"""TAMI's first step: the instance of each bag with the largest density times affinity."""
+"""Local densities: their Gaussian weight, the nearest denser point, and each bag's prototype."""
 
 import math
 from typing import Any
@@ -7,9 +7,63 @@ import numpy as np
 
 from tami_dask.data.bags import Array, Matrix
 from tami_dask.kernels.compiled import blank_row, kernel, plain, unpack, vectorised_kernel
-from tami_dask.kernels.distances import TILE, Span, fill_tile
-from tami_dask.kernels.gaussian import gaussian
-from tami_dask.kernels.ties import TOLERANCE, first_largest
+from tami_dask.kernels.distances import TILE, TOLERANCE, Span, fill_tile, first_largest
+
+_HALVINGS = 10
+_TAYLOR = tuple(1 / math.factorial(power) for power in range(12, -1, -1))
+_SMALLEST_EXPONENT = -700.0  # Any lower, and the result is too small for a float64.
+_TINY = float(np.finfo(np.float64).tiny)
+
+
+@vectorised_kernel
+def gaussian(squared_distances: Array, squared_cutoff: float, out: Array) -> None:
+    """Fill ``out`` with the weights, to a relative error below 1e-8. Both arrays are flat.
+
+    numba calls ``exp`` for one value at a time. A polynomial of the halved exponent, squared
+    back up, runs in SIMD lanes.
+    """
+    scale = -1.0 / max(squared_cutoff, _TINY)  # If all points coincide, the cutoff is 0.
+    for index in range(len(squared_distances)):
+        exponent = squared_distances[index] * scale
+        halved = max(exponent, _SMALLEST_EXPONENT) * 0.5**_HALVINGS
+        weight = 0.0
+        for coefficient in _TAYLOR:
+            weight = weight * halved + coefficient
+        for _ in range(_HALVINGS):
+            weight *= weight
+        out[index] = weight if exponent > _SMALLEST_EXPONENT else 0.0
+
+
+Standing = tuple[Array, Array]
+"""The points' densities and positions. Of two equally dense points the earlier is the denser."""
+
+_INFINITY_BITS = int(np.array(np.inf).view(np.int64))
+
+
+def nearest_denser(squared: Array, rows: Standing, columns: Standing) -> tuple[Array, Array]:
+    """For each row the least entry among denser columns, and the reverse; infinite if none is."""
+    least = np.full(squared.shape[0], np.inf), np.full(squared.shape[1], np.inf)
+    standings = ((plain(d, np.float64), plain(p, np.int64)) for d, p in (rows, columns))
+    # Floats from 0 up are ordered as their bits are, and a minimum of integers runs in SIMD lanes.
+    _lower(squared.view(np.int64), *standings, *(part.view(np.int64) for part in least))
+    return least
+
+
+@kernel
+def _lower(
+    bits: Array, rows: Standing, columns: Standing, of_rows: Array, of_columns: Array
+) -> None:
+    densities, positions = columns
+    for i in range(len(bits)):
+        line, density, position, least = bits[i], rows[0][i], rows[1][i], _INFINITY_BITS
+        for j in range(len(line)):
+            is_level = densities[j] == density
+            is_above = (densities[j] > density) | (is_level & (positions[j] < position))
+            is_below = (densities[j] < density) | (is_level & (positions[j] > position))
+            least = min(least, line[j] if is_above else _INFINITY_BITS)
+            of_columns[j] = min(of_columns[j], line[j] if is_below else _INFINITY_BITS)
+        of_rows[i] = least
+
 
 Room = tuple[Array, Array, Array, Array]
 """What a tile is worked out in: a blank row, the tile, its pairs in a row, and their weights."""

@@ -1,1 +1,0 @@
-"""Models that choose among others, by validation inside the training bags."""

@@ -1,0 +1,162 @@
+"""Held-out scores of instances, from which the witness classifier learns where to cut."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from tami_dask.data.bags import Array, Bags, offsets_of
+from tami_dask.engine.engine import Engine
+from tami_dask.engine.executors import Result
+from tami_dask.engine.scratch import Scratch
+from tami_dask.engine.shards import Shard
+from tami_dask.kernels.rows import fingerprints, log_mean_exp
+from tami_dask.methods.samples import instance_counts
+from tami_dask.methods.training_set import TrainingSet
+from tami_dask.models.validation import deal, ranks_within_classes
+from tami_dask.solvers.pooled import InstanceModel, PooledProblem
+
+# Folds for the instances of a sample of bags.
+# An instance goes with its bag, but the copies of one go together, or a model would be scored on
+# what it has memorised. A common one goes with its bag all the same: new bags will have it too.
+
+N_FOLDS, NO_FOLD = 3, -1
+_MOST_BAGS, _MOST_INSTANCES, _FEWEST_BAGS_PER_CLASS = 4_000, 2**21, 30
+_MOST_BAGS_BESIDE_RARE = 100_000
+_COMMON = 0.02
+"""An instance is common if more than this share of the bags has it, and more than two do."""
+
+
+@dataclass(frozen=True, eq=False)
+class InstanceFolds:
+    blocks: list[Shard]
+    """The bags, each instance being its fold. The column ``sampled`` marks those of the sample."""
+    positions: Array
+    """Of the sample's bags."""
+    offsets: Array
+    """Of the sample's bags among its instances."""
+
+    @classmethod
+    def deal(cls, training: TrainingSet, seed: int, engine: Engine) -> "InstanceFolds":
+        corpus, targets, groups = training.corpus, training.targets, training.groups
+        ranks = ranks_within_classes(targets, seed, "threshold")
+        is_sampled = ranks < _quotas(training, engine)[targets]
+        # The rest of a sampled bag's group is not scored, but must leave the training with it.
+        is_held_out = is_sampled if groups is None else np.isin(groups, groups[is_sampled])
+        dealt = deal(targets, groups, N_FOLDS, seed, "threshold")
+        bag_folds = np.where(is_held_out, dealt, NO_FOLD).astype(np.int8)
+        positions = np.flatnonzero(is_sampled)
+        sample = Bags.join(list(engine.map("folds", _fingerprinted, corpus.at(positions).shards)))
+        known, folds = _folds_of_copies(sample, ranks[positions], bag_folds[positions])
+        marked = corpus.with_column("fold", bag_folds).with_column("sampled", is_sampled).shards
+        blocks = engine.persist("folds", partial(_folds_of_instances, known, folds), marked)
+        return cls(blocks, positions, offsets_of(sample.sizes))
+
+
+def _quotas(training: TrainingSet, engine: Engine) -> Array:
+    """The most bags of each class. A cut for a rare class lies far out in the others' tail."""
+    mean_size = sum(instance_counts(training.corpus, engine)[0]) / len(training.corpus)
+    is_rare = training.is_rare
+    most_bags = np.where(is_rare.any() & ~is_rare, _MOST_BAGS_BESIDE_RARE, _MOST_BAGS)
+    quotas = np.minimum(most_bags, _MOST_INSTANCES / mean_size) / len(is_rare)
+    return np.maximum(quotas, _FEWEST_BAGS_PER_CLASS)
+
+
+def _fingerprinted(bags: Bags) -> Bags:
+    return Bags(fingerprints(bags.instances)[:, None], bags.offsets)
+
+
+def _folds_of_copies(sample: Bags, ranks: Array, folds: Array) -> tuple[Array, Array]:
+    """The fingerprints that are not common, ascending, and the fold of the first bag with each."""
+    prints, owners = sample.instances[:, 0], sample.owners
+    order = np.lexsort((owners, ranks[owners], prints))
+    prints, owners = prints[order], owners[order]
+    known, starts = np.unique(prints, return_index=True)
+    is_new_bag = np.diff(owners, prepend=-1) != 0
+    is_new_bag[starts] = True
+    is_rare = np.add.reduceat(is_new_bag, starts) <= max(_COMMON * len(sample), 2)
+    return known[is_rare], folds[owners[starts[is_rare]]]
+
+
+def _folds_of_instances(known: Array, folds: Array, bags: Bags) -> Bags:
+    prints, found = fingerprints(bags.instances), np.repeat(bags.columns["fold"], bags.sizes)
+    if len(known):
+        places = np.minimum(np.searchsorted(known, prints), len(known) - 1)
+        found = np.where(known[places] == prints, folds[places], found)
+    rows = found[:, None].astype(np.float32)
+    return Bags(rows, bags.offsets, {"sampled": bags.columns["sampled"]})
+
+
+# Where to cut a model's scores is learned from instances that it was not trained on. It separates
+# its training bags far better than new ones, and their witnesses score far higher.
+
+
+def held_out_scores(
+    problem: PooledProblem,
+    whole: InstanceModel,
+    blocks: Sequence[Shard],
+    folds: InstanceFolds,
+    engine: Engine,
+) -> Array:
+    """Each instance of the sample, scored by a model that was trained without its fold."""
+
+    def on_blocks(task: Callable[[Bags, Bags], Result]) -> list[Result]:
+        pairs = list(zip(blocks, folds.blocks, strict=True))
+        return list(engine.muted().run("validation", partial(_load_both, task), pairs))
+
+    scores = np.zeros(folds.offsets[-1])
+    for fold in range(N_FOLDS):
+        saved = on_blocks(partial(_save_rest, fold, whole, problem.sharpness, engine.scratch))
+        rest = [block for block in saved if block is not None]
+        model = problem.solve(rest, whole.positive, engine)
+        scores += np.concatenate(on_blocks(partial(_score_fold, fold, model)))
+        for block in rest:
+            engine.scratch.discard(block)
+    return scores
+
+
+def slope_and_offset(
+    scores: Array, offsets: Array, is_positive: Array, weights: Array, sharpness: float
+) -> tuple[float, float]:
+    """Those that make ``log_mean_exp(slope * scores + offset)`` the log-odds of each bag."""
+    from scipy.optimize import minimize
+    from scipy.special import expit
+
+    def loss_at(point: Array) -> tuple[float, Array]:
+        stretch, offset = point
+        stretched = sharpness * np.exp(stretch) * scores
+        pooled, shares = log_mean_exp(stretched, offsets)
+        odds = pooled + offset
+        errors = weights * (expit(odds) - is_positive)
+        by_stretch = errors @ np.add.reduceat(shares * stretched, offsets[:-1])
+        loss = weights @ (np.logaddexp(0, odds) - odds * is_positive)
+        # A weak pull towards the slope of training, for bags that are few or easy.
+        return loss + stretch**2 / 2, np.array([by_stretch + stretch, errors.sum()])
+
+    bounds = [(-5, 5), (None, None)]
+    found = minimize(loss_at, np.zeros(2), jac=True, method="L-BFGS-B", bounds=bounds)
+    return float(sharpness * np.exp(found.x[0])), float(found.x[1])
+
+
+def _load_both(task: Callable[[Bags, Bags], Result], pair: tuple[Shard, Shard]) -> Result:
+    return task(pair[0].load(), pair[1].load())
+
+
+def _save_rest(
+    fold: int, whole: InstanceModel, sharpness: float, scratch: Scratch, bags: Bags, folds: Bags
+) -> Shard | None:
+    """A positive bag may lose its witness, so it counts only for the evidence that it keeps."""
+    is_kept = folds.instances[:, 0] != fold
+    if not is_kept.any():
+        return None
+    shares = log_mean_exp(sharpness * whole.scores(bags.instances), bags.offsets)[1]
+    evidence = np.add.reduceat(shares * is_kept, bags.offsets[:-1])
+    factors = np.where(bags.columns["target"] == whole.positive, evidence, 1)
+    return scratch.save(bags.with_columns(weight=bags.columns["weight"] * factors).where(is_kept))
+
+
+def _score_fold(fold: int, model: InstanceModel, bags: Bags, folds: Bags) -> Array:
+    """The sample's instances: 0 for those of other folds."""
+    scores = np.where(folds.instances[:, 0] == fold, model.scores(bags.instances), 0)
+    return scores[np.repeat(folds.columns["sampled"], bags.sizes)]

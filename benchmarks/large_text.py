@@ -8,10 +8,10 @@ import argparse
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
-from synthetic_posts import N_FILES, bags_of_rows, is_held_out, label_of, write_rows
 from watching import folder_with_room, watch
 
 from tami_dask import open_store
+from tests.support.synthetic_posts import N_FILES, bags_of_rows, is_held_out, label_of, write_rows
 
 
 def main() -> None:

@@ -9,10 +9,11 @@ import argparse
 import shutil
 import time
 
-from cluster_processes import Rig
-from small_job import SmallJob, write_posts
-from synthetic_posts import bags_of_rows, write_rows
 from watching import folder_with_room
+
+from tests.support.cluster_processes import Rig
+from tests.support.small_job import SmallJob, write_posts
+from tests.support.synthetic_posts import bags_of_rows, write_rows
 
 SHARE_DONE, TARGET = 0.9, 1 / 3
 WORKERS = "--workers", 2

@@ -13,10 +13,10 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
-from synthetic_posts import is_held_out, label_of, write_rows
 from watching import folder_with_room, watch
 
 from tami_dask.data.bags import Array, cut_points
+from tests.support.synthetic_posts import is_held_out, label_of, write_rows
 
 Writer = Callable[[Path], Array]
 """It fills a new folder with bags numbered from 0, and returns their true labels."""

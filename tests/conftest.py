@@ -6,12 +6,12 @@ from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
-from s3_server import S3Server, running_s3_server
 from typer.testing import CliRunner
 
 from tami_dask.commands import app
 from tami_dask.store.urls import Url
 from tests.helpers import Outcome
+from tests.support.s3_server import S3Server, running_s3_server
 
 settings.register_profile(
     "seeded",

@@ -18,7 +18,6 @@ import zarr
 from distributed import Client
 from scipy import sparse
 from synthetic_bags import noisy_bags
-from synthetic_posts import bags_of_rows, write_rows
 from watching import folder_with_room
 
 from races import baselines
@@ -31,6 +30,7 @@ from tami_dask.engine.corpus import Corpus
 from tami_dask.engine.dask_executor import DaskExecutor
 from tami_dask.engine.engine import Engine, engine_for
 from tami_dask.engine.progress import Progress
+from tests.support.synthetic_posts import bags_of_rows, write_rows
 
 N_ROUNDS, N_BAGS = 3, 250_000
 

@@ -7,7 +7,6 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from synthetic_posts import bags_of_rows, write_rows
 
 from tami_dask import load_model, open_store
 from tami_dask.commands.job_files import read_job, record_of_job
@@ -18,6 +17,7 @@ from tami_dask.data.errors import CancelledError
 from tami_dask.engine.progress import Progress
 from tami_dask.store import claims
 from tests.helpers import ROOT, contents, labelled_bags, text_bags, write_json_lines, write_table
+from tests.support.synthetic_posts import bags_of_rows, write_rows
 
 JOB = """
 seed = 3

@@ -4,7 +4,6 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from cluster_processes import wait_for
 from distributed import get_task_stream
 from hypothesis import given
 from hypothesis import strategies as st
@@ -17,6 +16,7 @@ from tami_dask.engine.dask_executor import (
     next_bundles,
     run_bundle,
 )
+from tests.support.cluster_processes import wait_for
 
 
 def run(task, items, seconds=1e9):

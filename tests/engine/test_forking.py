@@ -4,12 +4,12 @@ import sys
 import dask
 import psutil
 import pytest
-from cluster_processes import wait_for
 
 from tami_dask import JobError
 from tami_dask.engine.clusters import Resources, open_executor
 from tami_dask.engine.progress import Progress
 from tami_dask.engine.workers import source_of_workers
+from tests.support.cluster_processes import wait_for
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="only Linux forks its workers")
 METHOD = "distributed.worker.multiprocessing-method"

@@ -1,11 +1,11 @@
 import os
 
 import pytest
-from cluster_processes import Rig
-from small_job import SmallJob, write_posts
 from typer.testing import CliRunner
 
 from tami_dask.commands import app
+from tests.support.cluster_processes import Rig
+from tests.support.small_job import SmallJob, write_posts
 
 collect_ignore_glob = [] if os.name == "posix" else ["*.py"]
 

@@ -6,7 +6,7 @@ import subprocess
 import warnings
 from contextlib import ExitStack, contextmanager
 
-from cluster_processes import HERE, Host
+from tests.support.cluster_processes import HERE, Host
 
 
 @contextmanager

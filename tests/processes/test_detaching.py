@@ -3,7 +3,8 @@
 import json
 
 import pytest
-from cluster_processes import HERE, Cluster, is_alive, wait_for
+
+from tests.support.cluster_processes import HERE, Cluster, is_alive, wait_for
 
 pytestmark = pytest.mark.slow
 

@@ -1,8 +1,9 @@
 """The short version of benchmarks/faults.py."""
 
 import pytest
-from attempts import Attached
-from faults import VICTIMS, FaultRun
+
+from tests.support.attempts import Attached
+from tests.support.faults import VICTIMS, FaultRun
 
 pytestmark = pytest.mark.slow
 

@@ -6,14 +6,14 @@ import subprocess
 from dataclasses import replace
 
 import pytest
-from cluster_processes import Cluster, Host, Rig, is_alive, wait_for
-from s3_server import running_s3_server
-from small_job import SmallJob
 
 from tami_dask.store.places import files_in
 from tami_dask.store.urls import Url
 from tests.helpers import ROOT
 from tests.processes.networks import separate_hosts
+from tests.support.cluster_processes import Cluster, Host, Rig, is_alive, wait_for
+from tests.support.s3_server import running_s3_server
+from tests.support.small_job import SmallJob
 
 pytestmark = pytest.mark.slow
 

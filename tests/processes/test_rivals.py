@@ -1,11 +1,11 @@
 """Two runs on one output, which no work dir keeps apart."""
 
 import pytest
-from cluster_processes import wait_for
 
 from tami_dask.store.bag_store import BagStore
 from tami_dask.store.places import entries_of
 from tests.helpers import contents
+from tests.support.cluster_processes import wait_for
 
 pytestmark = pytest.mark.slow
 

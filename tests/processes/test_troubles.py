@@ -9,8 +9,9 @@ from functools import partial
 
 import psutil
 import pytest
-from cluster_processes import HERE, Cluster, Host, is_alive, wait_for
-from small_job import SmallJob, write_posts
+
+from tests.support.cluster_processes import HERE, Cluster, Host, is_alive, wait_for
+from tests.support.small_job import SmallJob, write_posts
 
 pytestmark = pytest.mark.slow
 

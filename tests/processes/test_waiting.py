@@ -1,11 +1,11 @@
 """Losses at the moments between Dask's own waits."""
 
 import pytest
-from cluster_processes import HERE, Cluster
 from distributed import Client
 
 from tami_dask.data.errors import JobError
 from tami_dask.engine.dask_executor import Watch
+from tests.support.cluster_processes import HERE, Cluster
 
 pytestmark = pytest.mark.slow
 

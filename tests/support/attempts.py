@@ -2,8 +2,8 @@
 
 import re
 
-from cluster_processes import Rig, is_alive
-from small_job import SmallJob
+from tests.support.cluster_processes import Rig, is_alive
+from tests.support.small_job import SmallJob
 
 # The line that is printed just before each stage. Most tell the end of the one before.
 _LINE_BEFORE = {

@@ -11,7 +11,8 @@ from pathlib import Path
 from typing import Self, TypeVar
 
 import psutil
-from s3_server import free_ports
+
+from tests.support.s3_server import free_ports
 
 PATIENCE_SECONDS = 300.0
 # Without an address, Dask serves HTTP on every interface even if there is no dashboard.

@@ -1,11 +1,15 @@
 """Putting a result in its place whole or not at all, and never over something else."""
 
+import io
 import secrets
-from collections.abc import Iterator, Mapping
+import shutil
+import tempfile
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from types import MappingProxyType
+from typing import Any, BinaryIO
 
 from tami_dask.data.errors import (
     DamagedDataError,
@@ -25,7 +29,7 @@ from tami_dask.store.manifests import (
     kind_of,
     read_manifest,
 )
-from tami_dask.store.places import Place, copy_folders, entries_of, names_in
+from tami_dask.store.places import Place, copy_folders, entries_of, flush, names_in, writing_to
 from tami_dask.store.switching import has_leftovers, is_own, remove_leftovers, switch
 from tami_dask.store.urls import Url
 from tami_dask.store.verification import parts_of
@@ -123,6 +127,75 @@ class Destination:
         return {name for name in names if not is_own(name, self.kind)}
 
 
+@dataclass(frozen=True)
+class FileDestination:
+    """The path that a result of one file is to be written to."""
+
+    path: Place
+    overwrite: bool = field(default=False, kw_only=True)
+
+    def check(self) -> None:
+        """Refuse a path at which no file can or should be written."""
+        check_parent(self.path)
+        if self.path.exists() and not self.path.is_file():
+            raise InputError(f"{self.path} already exists and is no file. Choose another path.")
+
+    @property
+    def is_taken(self) -> bool:
+        """Whether the file holds something that may not be replaced."""
+        return not self.overwrite and self.path.exists() and self.path.stat().st_size > 0
+
+    def in_the_way(self) -> InputError:
+        """The error for a file that is taken by another result."""
+        return OccupiedError(
+            f"{self.path} already holds something else. Choose another path, or replace it with "
+            "--overwrite."
+        )
+
+    def holds(self, ending: bytes) -> bool:
+        """Whether the result that ends in these bytes is there already. Any other is an error."""
+        if not self.is_taken:
+            return False
+        if not self.path.read_bytes().endswith(ending):
+            raise self.in_the_way()
+        self._tidy_up()
+        return True
+
+    def write_bytes(self, content: bytes) -> bool:
+        """Publish ``content``. Returns False if the file holds exactly that already."""
+        return self.write(lambda file: file.write(content))
+
+    def write(self, fill: Callable[[Any], object]) -> bool:
+        """Publish what ``fill`` writes to a binary file. Returns False if that is there already."""
+        if self.is_taken:
+            with self.path.open("rb") as existing:
+                comparison = _Comparison(existing, self.in_the_way())
+                fill(comparison)
+                comparison.finish()
+            self._tidy_up()
+            return False
+        with drafting(self.path) as (place, claim), _on_this_machine(place) as draft:
+            with io.BufferedWriter(_NamingFile(draft, "wb")) as file:
+                fill(file)
+            flush([draft])
+            claim.confirm()
+            if self.is_taken:  # By a run that ended just before this one took its claim.
+                raise self.in_the_way()
+            if isinstance(self.path, Url):
+                self.path.write_bytes(draft)
+            else:
+                with suppress(FileNotFoundError):  # A private file stays so.
+                    shutil.copymode(self.path, draft)
+                draft.replace(self.path)
+        return True
+
+    def _tidy_up(self) -> None:
+        """The file's writer may have been killed just as it finished."""
+        if drafts_folder(self.path).exists():
+            with suppress(OSError, JobError), drafting(self.path):
+                pass
+
+
 def check_parent(path: Place) -> None:
     """Refuse a path below a file, or inside a result that a later --overwrite would delete."""
     if isinstance(path, Url):
@@ -154,3 +227,39 @@ def drafting(path: Place) -> Iterator[tuple[Place, Claim]]:
             yield private / "draft", claim
         finally:
             claim.clear()
+
+
+@contextmanager
+def _on_this_machine(draft: Place) -> Iterator[Path]:
+    if isinstance(draft, Path):
+        yield draft
+        return
+    with tempfile.TemporaryDirectory() as folder:
+        yield Path(folder, draft.name)
+
+
+class _NamingFile(io.FileIO):
+    """A file that names itself in its errors, which those of a full disk do not."""
+
+    def write(self, content: Any) -> int:
+        with writing_to(Path(str(self.name))):
+            return super().write(content)
+
+
+class _Comparison(io.RawIOBase):
+    """A file that raises ``error`` as soon as what is written differs from ``existing``."""
+
+    def __init__(self, existing: BinaryIO, error: Exception) -> None:
+        self._existing, self._error = existing, error
+
+    def writable(self) -> bool:
+        return True
+
+    def write(self, new: Any) -> int:
+        if self._existing.read(len(new)) != bytes(new):
+            raise self._error
+        return len(new)
+
+    def finish(self) -> None:
+        if self._existing.read(1):
+            raise self._error

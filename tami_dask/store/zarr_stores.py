@@ -4,8 +4,8 @@ import asyncio
 from collections.abc import AsyncIterator, Iterable
 from typing import Any
 
+from zarr.abc.buffer import Buffer, BufferPrototype
 from zarr.abc.store import Store
-from zarr.core.buffer import Buffer, BufferPrototype
 from zarr.storage import LocalStore
 
 from tami_dask.store.places import Place
@@ -57,11 +57,11 @@ class _UrlStore(Store):
         return await asyncio.to_thread((self._url / key).is_file)
 
     async def set(self, key: str, value: Buffer) -> None:
-        self._check_writable()
+        assert not self.read_only
         await asyncio.to_thread((self._url / key).write_bytes, value.to_bytes())
 
     async def delete(self, key: str) -> None:
-        self._check_writable()
+        assert not self.read_only
         await asyncio.to_thread((self._url / key).unlink, missing_ok=True)
 
     def list(self) -> AsyncIterator[str]:

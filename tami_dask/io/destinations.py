@@ -8,11 +8,10 @@ from tami_dask.data.bags import Array
 from tami_dask.data.errors import InputError, OccupiedError
 from tami_dask.engine.corpus import Corpus, open_store
 from tami_dask.engine.engine import Engine
-from tami_dask.io.census import Existing, already_there
 from tami_dask.io.files import Files
-from tami_dask.io.first_pass import Spool, spool
+from tami_dask.io.first_pass import Existing, Spool, already_there, spool
 from tami_dask.io.formats.registry import Input
-from tami_dask.io.ids import digests_of, find
+from tami_dask.io.grouping import digests_of, find
 from tami_dask.io.layout import Layout
 from tami_dask.io.second_pass import write_shards
 from tami_dask.io.sources import Identity, Source

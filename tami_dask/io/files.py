@@ -20,9 +20,9 @@ from tami_dask.io.formats.column_names import is_among, is_position
 from tami_dask.io.formats.registry import FORMATS, Input, unpacked_bytes
 from tami_dask.io.groups import no_such_groups
 from tami_dask.io.inputs import STORE, find_inputs
-from tami_dask.io.label_table import LabelTable
+from tami_dask.io.labels import LabelTable
 from tami_dask.io.layout import Layout
-from tami_dask.io.remarks import Remarks, with_messages
+from tami_dask.io.messages import Remarks, with_messages
 from tami_dask.io.sources import Identity, Source, batches_of_shard
 from tami_dask.store.bag_store import BagStore
 from tami_dask.store.digests import file_digest, json_digest

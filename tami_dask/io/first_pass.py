@@ -1,27 +1,35 @@
-"""The first pass: a source read into the scratch space, with its rows in the order they come."""
+"""The first pass: read a source into blocks in the scratch space, with its rows in their order.
+
+Workers make the blocks (see `blocks`). The calling process, here, finds one schema for them all,
+and finds out whether each bag's rows lie together.
+"""
+
+from __future__ import annotations
 
 import tempfile
+from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cache, partial
 from pathlib import Path
+from typing import Any
 
-from tami_dask.data.bags import Bags
+import numpy as np
+
+from tami_dask.data.bags import LARGEST_BAG_BYTES, MOST_INSTANCES_PER_BAG, Array, Bags, csr
 from tami_dask.data.errors import InputError, Message, notify
-from tami_dask.data.schema import Schema
+from tami_dask.data.schema import Roles, Schema
 from tami_dask.engine.corpus import Corpus
 from tami_dask.engine.engine import Engine
-from tami_dask.engine.shards import Shard
-from tami_dask.io.alignment import Alignment
-from tami_dask.io.blocks import Block, BlockReader, Kind
-from tami_dask.io.census import Census, Existing
+from tami_dask.engine.shards import Adapted, Shard
+from tami_dask.io.blocks import Block, BlockReader, Kind, RoundingWatch
 from tami_dask.io.files import Files, Sized, tasks_of
 from tami_dask.io.formats.batches import Piece, ReadOptions
-from tami_dask.io.label_table import LabelTable
+from tami_dask.io.grouping import Places, digests_of, find, shortened, too_large
+from tami_dask.io.labels import LabelTable
 from tami_dask.io.layout import Layout
-from tami_dask.io.remarks import Remarks, with_messages
-from tami_dask.io.runs import Places
+from tami_dask.io.messages import Remarks, with_messages
 from tami_dask.io.sources import Source
 from tami_dask.store.places import Place, make_folder, remove
 from tami_dask.text.options import TextOptions
@@ -158,3 +166,182 @@ def _with_text_options(schema: Schema, kind: Kind, layout: Layout) -> Schema:
 
 def _numbered(first: int, bags: Bags) -> Bags:
     return bags.with_columns(ids=(first + bags.columns["position"]).astype(str).astype(object))
+
+
+class Alignment:
+    """The first block sets the features, unless they are fixed by a store that the bags join."""
+
+    def __init__(self, first: Kind, like: Schema | None, *, is_fixed: bool) -> None:
+        self.first = first
+        self.schema = like if like and is_fixed else first.schema
+        self._owner = "the store" if is_fixed else first.source
+        self._may_widen = first.is_width_open and not is_fixed
+        if self._may_widen and like:
+            self.schema = _widened(self.schema, like.n_features)
+        if like and like.feature_names and self._has_features_of(like):
+            # A file without names is in the model's order, not in that of a file beside it.
+            self.schema = replace(self.schema, feature_names=like.feature_names)
+        self._blocks: list[tuple[Shard, Schema, Array | None]] = []
+        self._rounding = RoundingWatch()
+        self._roles_seen = {_spelled(first.roles)}
+
+    def add(self, block: Block) -> None:
+        kind, found = block.kind, block.kind.schema
+        if self._may_widen:
+            self.schema = _widened(self.schema, found.n_features)
+        if kind.is_width_open:
+            found = _widened(found, self.schema.n_features)
+        order = self.schema.column_order(found, ours=self._owner, theirs=kind.source)
+        _check_alike(self.first, kind)
+        has_columns = any(kind.roles.columns) and any(self.first.roles.columns)
+        if has_columns and (roles := _spelled(kind.roles)) not in self._roles_seen:
+            self._roles_seen.add(roles)
+            first = self.first
+            notify(f"{kind.source} has {roles}, but {first.source} has {_spelled(first.roles)}.")
+        self._may_widen &= kind.is_width_open
+        if found.feature_names and not self.schema.feature_names:
+            # Later files with names must line up with this one, not by position.
+            self.schema = replace(self.schema, feature_names=found.feature_names)
+            self._owner = kind.source
+        if block.rounding is not None and not kind.is_width_open:
+            self._rounding.add(block.rounding if order is None else block.rounding[:, order])
+        self._blocks.append((block.shard, kind.schema, order))
+
+    def _has_features_of(self, like: Schema) -> bool:
+        names = self.schema.feature_names or like.feature_names or ()
+        return self.schema.n_features == like.n_features and {*names} == {
+            *(like.feature_names or ())
+        }
+
+    def shards(self) -> list[Shard]:
+        """A view of each block in the common schema."""
+        self._rounding.report(self.schema)
+        return [
+            shard
+            if self.first.is_raw_text or found == self.schema
+            else Adapted(shard, partial(_conform, replace(self.schema, feature_names=None), order))
+            for shard, found, order in self._blocks
+        ]
+
+
+def _spelled(roles: Roles) -> str:
+    """What matters of them: labels or groups that only some files have, or unlike text."""
+    text = f" and text in {roles.plain_text_name!r}" if roles.text else ""
+    groups = " and groups" if roles.group else ""
+    return ("labels" if roles.label else "no column of labels") + groups + text
+
+
+def _widened(schema: Schema, width: int) -> Schema:
+    return replace(schema, n_features=max(schema.n_features, width))
+
+
+def _check_alike(first: Kind, other: Kind) -> None:
+    if first.has_ids != other.has_ids:
+        named, numbered = (first, other) if first.has_ids else (other, first)
+        raise InputError(
+            f"{named.source} has bag ids and {numbered.source} has none, so their bags could be "
+            "confused. Ingest them into separate stores."
+        )
+    if first.is_raw_text != other.is_raw_text:
+        raise InputError(
+            f"Of {first.source} and {other.source}, one is a store and one raw text. Add text to a "
+            "store with --append."
+        )
+
+
+def _conform(schema: Schema, order: Array | None, bags: Bags) -> Bags:
+    if bags.instances.shape[1] < schema.n_features:
+        rows: Any = replace(schema, sparse=True).convert(bags.instances)
+        bags = replace(bags, instances=csr(rows.data, rows.indices, rows.indptr, schema.n_features))
+    return schema.conform(bags, order)
+
+
+@dataclass(frozen=True)
+class Existing:
+    """The store that the bags join."""
+
+    n_bags: int
+    id_digests: Array
+    """Ascending."""
+
+
+class Census:
+    def __init__(self, existing: Existing | None) -> None:
+        self._existing = existing
+        self._known_sizes: dict[str, Array] = defaultdict(lambda: np.zeros(2, dtype=np.int64))
+        self._is_scattered = False
+        self._digests: list[Array] = []
+        self._run_bytes: list[Array] = []
+        self._goes_on: list[bool] = []
+        self._n_digests = self._n_checked = 0
+        self._last_digest: bytes | None = None
+        self.n_instances = 0
+
+    def add(self, block: Block) -> None:
+        self._check(block)
+        self.n_instances += block.n_instances
+        if self._is_scattered:
+            return
+        goes_on = False
+        if block.digests is not None:
+            digests = shortened(block.digests)
+            goes_on = bool(self._last_digest == block.digests[0])
+            self._last_digest = block.digests[-1]
+            self._digests.append(digests[goes_on:])
+            self._n_digests += len(digests)
+        self._run_bytes.append(block.nbytes)
+        self._goes_on.append(goes_on)
+        # At every doubling, so that scattered rows are not counted one by one for long.
+        if self._n_digests > 2 * self._n_checked:
+            self._look_for_repeats()
+
+    def grouped_bags(self) -> tuple[Array, Array] | None:
+        """Each bag's first run, counted through all blocks, and its bytes; None if scattered."""
+        self._look_for_repeats()
+        if self._is_scattered:
+            return None
+        blocks = zip(self._run_bytes, self._goes_on, strict=True)
+        is_first = np.concatenate([np.arange(len(runs)) >= goes_on for runs, goes_on in blocks])
+        starts = np.flatnonzero(is_first)
+        return starts, np.add.reduceat(np.concatenate(self._run_bytes), starts)
+
+    @property
+    def largest_bag(self) -> tuple[str, int]:
+        """Its id, and the bytes that it is known to have."""
+        sizes = ((name, int(nbytes)) for name, (_, nbytes) in self._known_sizes.items())
+        return max(sizes, key=lambda size: size[1], default=("", 0))
+
+    def _check(self, block: Block) -> None:
+        for name, sizes in block.large_bags.items():
+            self._known_sizes[name] += sizes
+            if (self._known_sizes[name] > (MOST_INSTANCES_PER_BAG, LARGEST_BAG_BYTES)).any():
+                raise InputError(f"{block.kind.source}: {too_large(name)}")
+        if self._existing is not None:
+            self._check_ids_are_new(block, self._existing)
+
+    def _check_ids_are_new(self, block: Block, existing: Existing) -> None:
+        digests, ids = block.digests, None
+        if digests is None:
+            first = existing.n_bags + sum(map(len, self._run_bytes))
+            ids = np.arange(first, first + block.shard.n_bags).astype(str).astype(object)
+            digests = digests_of(ids)
+        if (is_taken := find(digests, existing.id_digests)[0]).any():
+            run = np.argmax(is_taken)
+            source, _ = block.places[block.shard.column("piece")[run]]
+            bag_id = (block.shard.column("ids") if ids is None else ids)[run]
+            raise already_there(source, bag_id)
+
+    def _look_for_repeats(self) -> None:
+        if self._digests:
+            digests = np.sort(np.concatenate(self._digests))
+            self._n_checked = self._n_digests
+            if (digests[1:] == digests[:-1]).any():
+                self._is_scattered = True
+                self._digests, self._run_bytes = [], []
+
+
+def already_there(source: object, bag_id: str) -> InputError:
+    return InputError(
+        f"{source}: the store already has a bag {bag_id!r}, so nothing was added. Leave that bag "
+        "out, or give it another id."
+    )

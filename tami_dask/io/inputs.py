@@ -1,26 +1,38 @@
-"""The files that paths, globs and folders stand for."""
+"""Expand paths, globs and folders to the list of files to read, each with its format."""
 
 import glob
+import os
 import re
-from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from fnmatch import fnmatchcase
 from itertools import takewhile
 from pathlib import Path
+from typing import Any
+from urllib.parse import unquote
 
 from tami_dask.data.checks import check_choice
-from tami_dask.data.errors import InputError, notify
-from tami_dask.io.folders import data_among, files_under, is_litter, natural_order, placed
+from tami_dask.data.classes import NO_LABEL
+from tami_dask.data.errors import InputError, inform, listed, notify
+from tami_dask.io.formats import column_names as named
 from tami_dask.io.formats.batches import Request
 from tami_dask.io.formats.c45 import names_file_of
-from tami_dask.io.formats.registry import FORMATS, Input, format_by_name
-from tami_dask.store.manifests import hint_of_interruption, is_zarr
+from tami_dask.io.formats.registry import FORMATS, Input, format_by_name, unpacked_name
+from tami_dask.io.formats.text_files import TextFile
+from tami_dask.store.groups import METADATA_FILE
+from tami_dask.store.manifests import SHARDS_FOLDER, hint_of_interruption, is_zarr
 from tami_dask.store.places import Location, Place, is_url, parts_below, place_of
 from tami_dask.store.urls import Url
 
 STORE = "store"
 _WILDCARD = re.compile(r"[*?\[]")
+# Hidden files, and what archivers, Spark, Hadoop and our own runs keep beside the data.
+_LITTER = re.compile(
+    r"\..*|__MACOSX|_SUCCESS|_temporary|_(spark_|common_)?metadata|_(started|committed)_\d+"
+    r"|.*\.run\.json"
+)
+_NOTES = re.compile(r"(readme|licen[cs]e|copying|citation|changelog)\.txt", re.IGNORECASE)
 
 
 def find_inputs(
@@ -136,3 +148,144 @@ def _with_distinct_bags(inputs: list[Input]) -> list[Input]:
         return found.bag and "/".join([*found.home.parts[n_common:], found.bag]).lstrip("/")
 
     return [replace(found, bag=qualified(found)) for found in inputs]
+
+
+# Listing a folder.
+
+
+def files_under(folder: Place) -> Iterator[Place]:
+    for here, folders, files in _walk_url(folder) if isinstance(folder, Url) else _walk(folder):
+        names = {file.name for file in files}
+        if (METADATA_FILE in names or SHARDS_FOLDER in folders) and is_zarr(here):
+            inform(f"{here} is a store or a model, and is passed over")
+            folders.clear()
+            continue
+        if "_delta_log" in folders:
+            raise InputError(
+                f"{here} is a Delta table, whose files may hold deleted rows. Export it as Parquet."
+            )
+        folders[:] = [name for name in folders if not is_litter(name)]
+        yield from (file for file in files if not is_litter(file.name))
+
+
+_Walk = Iterator[tuple[Place, list[str], Sequence[Place]]]
+"""Each folder, its folders' names and its files. Names that are taken out are not entered."""
+
+
+def _walk(folder: Path) -> _Walk:
+    def refuse(error: OSError) -> None:
+        raise InputError(f"{error.filename} cannot be listed: {error.strerror}.")
+
+    for parent, folders, names in os.walk(folder, onerror=refuse, followlinks=True):
+        here = Path(parent)
+        if here != folder and here.parent.resolve().is_relative_to(here.resolve()):
+            raise InputError(f"{here} links to a folder that holds it. Remove the link.")
+        yield here, folders, [here / name for name in names]
+
+
+def _walk_url(top: Url) -> _Walk:
+    """From one listing, since a corpus may have a folder for each bag."""
+    folders: dict[Url, set[str]] = defaultdict(set)
+    files: dict[Url, list[Url]] = defaultdict(list)
+    for file in top.files():
+        files[file.parent].append(file)
+        for folder in file.parents[: len(file.parts) - len(top.parts) - 1]:
+            folders[folder.parent].add(folder.name)
+    waiting = [top]
+    while waiting:
+        here = waiting.pop()
+        names = sorted(folders[here])
+        # A console marks a folder with an empty object of its name.
+        yield here, names, [file for file in files[here] if file.name not in folders[here]]
+        waiting += [here / name for name in names]
+
+
+def is_litter(name: str) -> bool:
+    return bool(_LITTER.fullmatch(name))
+
+
+def natural_order(path: Place) -> list[Any]:
+    """A key that sorts 2 before 10."""
+    runs = (re.split(r"(\d+)", part) for part in path.parts)
+    return [([int(run) if i % 2 else run for i, run in enumerate(part)], part) for part in runs]
+
+
+# Choosing the data among a folder's files.
+
+
+def data_among(root: Place, files: list[Place], request: Request) -> list[Input]:
+    files = sorted(files, key=natural_order)
+    inputs = _chosen(root, [file for file in files if not _NOTES.fullmatch(file.name)], request)
+    if not inputs:
+        raise InputError(
+            f"{root} holds no file of a known format, and is not a store. Check the path, or give "
+            f"--format: {', '.join(FORMATS)}."
+        )
+    used = {found.path for found in inputs}
+    used |= {names_file_of(found.path) for found in inputs if found.format == "c45"}
+    if left_out := ["/".join(parts_below(root, file)) for file in files if file not in used]:
+        notify(f"{root}: left out {listed(left_out)}, unlike the files that are read.")
+    if inputs[0].bag is not None:
+        labels = list(dict.fromkeys(found.label for found in inputs if found.label))
+        labelled = f"labels from the folders {listed(labels)}" if labels else "no labels"
+        n_bags = len({(found.home, found.bag) for found in inputs})
+        inform(f"{root}: {len(inputs):,} files are {n_bags:,} bags, {labelled}")
+    return inputs
+
+
+def placed(path: Place, root: Place, name: str) -> Input:
+    """A file, with whatever its place below ``root`` says about it."""
+    parts, level = parts_below(root, path), FORMATS[name].bag_level
+    if level is None:
+        pairs = (part.partition("=") for part in parts[:-1] if "=" in part)
+        no_value = "__HIVE_DEFAULT_PARTITION__"
+        keys = tuple((key, unquote(value).replace(no_value, "")) for key, _, value in pairs)
+        return Input(path, name, partition=keys)
+    bag = path.parent.name if level else unpacked_name(path).stem
+    label = parts[-level - 2] if len(parts) > level + 1 else NO_LABEL
+    if re.search("[\ud800-\udfff]", bag + label):
+        raise InputError(f"The name of {str(path)!r} is not UTF-8. Rename it.")
+    return Input(path, name, bag, label)
+
+
+def _chosen(root: Place, files: list[Place], request: Request) -> list[Input]:
+    format_of = {file: format_by_name(file) for file in files}
+    suffix_of = {file: unpacked_name(file).suffix.lower() for file in files if format_of[file]}
+    plain, loose = ([f for f in suffix_of if suffix_of[f] == kind] for kind in (".txt", ".json"))
+    certain = [file for file, suffix in suffix_of.items() if suffix not in (".txt", ".json")]
+    if request.format in ("lines", "documents"):
+        return [placed(file, root, request.format) for file in plain or files]
+    if request.format is not None:
+        fitting = [file for file in certain or files if format_of[file] == request.format]
+        return [placed(file, root, request.format) for file in fitting or files]
+    # Files named .txt or .json often only describe the others.
+    if len(plain) > len(certain) + len(loose) and not _is_table(plain[0], request):
+        return _text_bags(root, plain, request)
+    data = max(filter(None, (certain, loose, plain)), key=_total_bytes, default=[])
+    return [placed(file, root, str(format_of[file])) for file in data]
+
+
+def _total_bytes(files: list[Place]) -> int:
+    return sum(file.stat().st_size for file in files if file.exists())
+
+
+def _is_table(path: Place, request: Request) -> bool:
+    first_line = TextFile.at(path, request).head().partition(b"\n")[0].decode(errors="replace")
+    cells = re.split(r"[,;|\t]", first_line)
+    has_header = len(cells) > 1 and any(named.is_named(cell, named.BAG) for cell in cells)
+    return request.bag_column is not None or has_header
+
+
+def _text_bags(root: Place, files: list[Place], request: Request) -> list[Input]:
+    """``bag.txt``, ``label/bag.txt`` or ``label/bag/*.txt``."""
+    by_depth: dict[int, list[Place]] = {}
+    for file in files:
+        by_depth.setdefault(len(parts_below(root, file)), []).append(file)
+    depth = max(by_depth)
+    advice = "Give a folder that holds only label/bag.txt, or only label/bag/*.txt."
+    if depth > 3:
+        raise InputError(f"{by_depth[depth][0]} lies too deep in {root}. {advice}")
+    if depth == 3 and 2 in by_depth:
+        raise InputError(f"{by_depth[2][0]} and {by_depth[3][0]} lie at different depths. {advice}")
+    has_bag_folders = depth == 3 or (depth == 2 and request.usual.has_bag_folders)
+    return [placed(f, root, "documents" if has_bag_folders else "lines") for f in by_depth[depth]]

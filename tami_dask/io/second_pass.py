@@ -15,14 +15,13 @@ from tami_dask.engine.scratch import Scratch
 from tami_dask.engine.shards import Shard
 from tami_dask.io.first_pass import Spool
 from tami_dask.io.formats.batches import NO_COLUMN, ReadOptions
-from tami_dask.io.grouping import from_grouped, from_scattered
+from tami_dask.io.grouping import check_sizes, from_grouped, from_scattered, naming_places
 from tami_dask.io.groups import MixedGroups
-from tami_dask.io.label_table import LabelTable, Matches
+from tami_dask.io.labels import LabelTable, Matches
 from tami_dask.io.layout import Layout
-from tami_dask.io.remarks import with_messages
-from tami_dask.io.runs import check_sizes, naming_places
+from tami_dask.io.leakage import Suspects
+from tami_dask.io.messages import with_messages
 from tami_dask.io.sources import as_stored
-from tami_dask.io.suspects import Suspects
 from tami_dask.store.bag_store import Written
 from tami_dask.text.features import with_features
 

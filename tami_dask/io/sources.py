@@ -18,15 +18,9 @@ from tami_dask.engine.scratch import Scratch
 from tami_dask.engine.shards import Shard
 from tami_dask.io.formats.arrays import described, read_arrays
 from tami_dask.io.formats.batches import Batch, Piece, ReadOptions
-from tami_dask.io.label_table import LabelTable
-from tami_dask.io.matching import (
-    ids_in_index,
-    in_order_of,
-    in_order_of_ids,
-    is_keyed,
-    without_ids,
-)
-from tami_dask.io.remarks import Remarks
+from tami_dask.io.labels import LabelTable
+from tami_dask.io.matching import ids_in_index, in_order_of, in_order_of_ids, is_keyed, without_ids
+from tami_dask.io.messages import Remarks
 from tami_dask.store.places import Place
 
 

@@ -3,14 +3,15 @@ import json
 
 import numpy as np
 import pytest
-from scipy.io import savemat
+from hypothesis import given
+from hypothesis import strategies as st
 
-from tami_dask import InputError, Notice, ingest, open_store, read_bags
+from tami_dask import InputError, Notice, ingest, open_store
 from tami_dask.engine.clusters import current_executor
 from tami_dask.engine.engine import Engine
 from tami_dask.engine.executors import InProcess
 from tami_dask.engine.scratch import Scratch
-from tami_dask.io import census, runs
+from tami_dask.io import first_pass, grouping
 from tami_dask.io.destinations import load_source, write_source
 from tami_dask.io.files import Files
 from tami_dask.io.formats import text_files
@@ -18,8 +19,15 @@ from tami_dask.io.formats.batches import ReadOptions
 from tami_dask.io.layout import Layout
 from tami_dask.store.bag_store import BagStore
 from tami_dask.store.publishing import Destination
-from tests.helpers import assert_same_bags, texts_by_id, write_json_lines
+from tests.helpers import (
+    assert_same_bags,
+    labelled_bags,
+    texts_by_id,
+    write_json_lines,
+    write_table,
+)
 
+BAGS, Y = labelled_bags(12)
 BAG_OF_ROW = np.random.default_rng(0).integers(12, size=120).tolist()
 ROWS = [{"bag": bag, "label": bag % 2, "text": f"post {n}"} for n, bag in enumerate(BAG_OF_ROW)]
 GROUPED = sorted(ROWS, key=lambda row: BAG_OF_ROW.index(row["bag"]))
@@ -71,7 +79,7 @@ def test_grouped_rows_are_not_shuffled_though_bags_span_pieces(tmp_path, monkeyp
 
 @pytest.mark.parametrize("block_bytes", [100, 10**6])
 def test_too_large_a_bag_is_refused_before_any_shuffle(tmp_path, monkeypatch, block_bytes):
-    for module in census, runs:
+    for module in first_pass, grouping:
         monkeypatch.setattr(module, "MOST_INSTANCES_PER_BAG", 50)
     monkeypatch.delattr(InProcess, "shuffle")
     path = write_json_lines(tmp_path / "a.jsonl", ROWS)
@@ -80,28 +88,34 @@ def test_too_large_a_bag_is_refused_before_any_shuffle(tmp_path, monkeypatch, bl
         load_source(files, Layout(), Engine(block_bytes=block_bytes))
 
 
-def test_named_files_line_up_with_each_other_after_an_unnamed_one(tmp_path):
-    np.save(tmp_path / "1.npy", [[1, 2]])
-    (tmp_path / "2.csv").write_text("bag,x,y\nb,3,4")
-    (tmp_path / "3.csv").write_text("bag,y,x\nc,6,5")
-    assert_same_bags(read_bags(tmp_path)[0], [[[1, 2]], [[3, 4]], [[5, 6]]])
+@given(
+    files=st.lists(st.lists(st.integers(0, 9), min_size=1, max_size=15), min_size=1, max_size=3),
+    block_bytes=st.integers(1, 400),
+    is_sparse=st.booleans(),
+)
+def test_rows_in_any_order_and_any_file_join_their_bag(
+    tmp_path_factory, files, block_bytes, is_sparse
+):
+    folder, expected, paths, value = tmp_path_factory.mktemp("rows"), {}, [], 0
+    for ids in files:
+        lines = ["bag,label,x"]
+        for bag in ids:
+            value += 1
+            lines.append(f"{bag},{bag % 2},{value}")
+            expected.setdefault(bag, []).append([value])
+        paths.append(folder / f"{len(paths)}.csv")
+        paths[-1].write_text("\n".join(lines))
+    layout = Layout(sparse=is_sparse, shard_bytes=block_bytes)
+    source = Files(paths, ReadOptions(keep_columns="x"), layout)
+    corpus = load_source(source, layout, Engine(block_bytes=block_bytes))
+    assert_same_bags(corpus, list(expected.values()))
+    assert corpus.ids.tolist() == list(map(str, expected))
+    assert corpus.labels.tolist() == [bag % 2 for bag in expected]
 
 
-def test_sparse_files_are_as_wide_as_the_widest_or_the_model(tmp_path, cli):
-    (tmp_path / "1.svm").write_text("0:a:1 1:1")
-    (tmp_path / "2.svm").write_text("0:b:0 3:2")
-    (tmp_path / "3.svm").write_text("0:c:0 2:3")
-    for sparse in True, False:
-        corpus, _ = read_bags(tmp_path, sparse=sparse)
-        assert_same_bags(corpus, [[[1, 0, 0]], [[0, 0, 2]], [[0, 3, 0]]])
-    cli("fit", tmp_path / "*.svm", "--out", tmp_path / "model")
-    whole = cli("predict", tmp_path / "model", tmp_path).rows
-    assert cli("predict", tmp_path / "model", tmp_path / "1.svm").rows == whole[:1]
-
-
-def test_bags_without_ids_are_numbered_through_all_files(tmp_path):
-    cells = np.empty((1, 2), dtype=object)
-    cells[0, 0], cells[0, 1] = np.eye(2), 1
-    for name in "ab":
-        savemat(tmp_path / f"{name}.mat", {"data": cells})
-    assert ingest(tmp_path, tmp_path / "s", keep_last_column=True).ids.tolist() == ["0", "1"]
+def test_a_store_begun_before_rows_turn_out_scattered_is_written_anew(tmp_path):
+    first = write_table(tmp_path / "a.csv", BAGS, Y)
+    (tmp_path / "b.csv").write_text("f4,f3,f2,f1,f0,bag,label\n5,4,3,2,1,b0,0.0\n")
+    store = ingest([first, tmp_path / "b.csv"], tmp_path / "store", shard_size=300)
+    assert_same_bags(store, [np.vstack([BAGS[0], [1, 2, 3, 4, 5]]), *BAGS[1:]])
+    assert len(list((tmp_path / "store/shards").glob("0*"))) == len(store.shards)

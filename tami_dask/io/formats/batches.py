@@ -1,16 +1,17 @@
-"""What every reader takes and gives."""
+"""What all readers share: the options that go in, and the batches of bags that come out."""
 
 import codecs
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from tami_dask.data.bags import Array, Bags
-from tami_dask.data.classes import spell
-from tami_dask.data.errors import InputError
+import numpy as np
+
+from tami_dask.data.bags import Array, Bags, Matrix, cut_by_bytes, offsets_of
+from tami_dask.data.classes import NO_LABEL, Classes, as_number, spell
+from tami_dask.data.errors import InputError, SkippedRow, listed, notify, tell
 from tami_dask.data.schema import Roles, Schema, TextSettings
 
 BATCH_BYTES = 8 * 2**20
-
 Column = str | int
 """A column's name, or its position: from 1, or from -1 at the end."""
 NO_COLUMN = "none"
@@ -112,3 +113,106 @@ class Piece:
 
     read: Callable[[], Iterator[Batch]]
     nbytes: int
+
+
+@dataclass(frozen=True)
+class BadRows:
+    source: str
+    skip: bool
+    unit: str = "line"
+
+    def reject(self, line: int | None, problem: str) -> None:
+        """Stop at this row. If bad rows are skipped, list it: the caller must leave it out."""
+        place = self.source if line is None else f"{self.source}, {self.unit} {line}"
+        if not self.skip:
+            raise InputError(f"{place}: {problem} (--skip-bad-rows leaves such rows out.)")
+        tell(SkippedRow(place, problem))
+
+
+# For formats that give a bag id and a label with each instance: MATLAB and svm.
+
+
+def whole_bags(
+    source: str, instances: Matrix, ids: Array, label_of: Mapping[str, str], lines: Array, unit: str
+) -> Iterator[Batch]:
+    """Bags in the order of their first rows. ``ids`` and ``lines`` have a value per instance.
+
+    They are not fragments: files number their bags anew, so bag 1 of one file must never be
+    joined to bag 1 of the next.
+    """
+    rank_of: dict[str, int] = {}
+    ranks = np.array([rank_of.setdefault(bag, len(rank_of)) for bag in ids])
+    if (np.diff(ranks) < 0).any():
+        order = np.argsort(ranks, kind="stable")
+        instances, lines = instances[order], lines[order]
+    columns = {
+        "ids": np.array(list(rank_of), dtype=object),
+        "labels": np.array([label_of[bag] for bag in rank_of], dtype=object),
+    }
+    bags = Bags(instances, offsets_of(np.bincount(ranks)), columns)
+    for block in cut_by_bytes([bags], BATCH_BYTES):
+        block_lines, lines = np.split(lines, [block.offsets[-1]])
+        yield Batch(block, source, lines=block_lines, unit=unit)
+
+
+@dataclass
+class InstanceLabels:
+    source: str
+    unit: str
+    _first_lines: dict[tuple[str, str], int] = field(default_factory=dict)
+    """Where each pair of bag and label first stands."""
+
+    @classmethod
+    def of_rows(cls, source: str, ids: Iterable[str], labels: Iterable[str]) -> "InstanceLabels":
+        seen = cls(source, "row")
+        for row, (bag, label) in enumerate(zip(ids, labels, strict=True), 1):
+            seen.add(bag, label, row)
+        return seen
+
+    def add(self, bag: str, label: str, line: int) -> None:
+        self._first_lines.setdefault((bag, label), line)
+
+    def by_bag(self, rule: str = "presence") -> dict[str, str]:
+        """The label that a bag's instances share. If they differ, it is positive if any is."""
+        classes = Classes.among(label for _, label in self._first_lines)
+        positive = _positive_class(classes)
+        label_of: dict[str, str] = {}
+        mixed_bags = set()
+        for (bag, label), line in self._first_lines.items():
+            earlier = label_of.setdefault(bag, label)
+            if classes.code_of[earlier] == classes.code_of[label]:
+                continue
+            if NO_LABEL in (earlier, label) or positive is None or rule != "presence":
+                raise InputError(
+                    f"{self.source}, {self.unit} {line}: bag {bag!r} has instances labelled "
+                    f"{earlier!r} and {label!r}, "
+                    f"{_obstacle(classes, rule, NO_LABEL in (earlier, label))}. "
+                    "Give all its instances the bag's label."
+                )
+            label_of[bag] = positive
+            mixed_bags.add(bag)
+        if mixed_bags:
+            notify(
+                f"{self.source}: the instances' labels differ within {len(mixed_bags):,} of "
+                f"{len(label_of):,} bags. A bag is labelled {positive!r} if any instance is."
+            )
+        return label_of
+
+
+def _positive_class(classes: Classes) -> str | None:
+    if len(classes.names) != 2:
+        return None
+    if all(as_number(name) is not None for name in classes.names):
+        return classes.names[1]
+    named = [name for name in classes.names if name.lower() == "positive"]
+    return named[0] if len(named) == 1 else None
+
+
+def _obstacle(classes: Classes, rule: str, is_partly_labelled: bool) -> str:
+    if is_partly_labelled:
+        return "so only some have a label"
+    if rule != "presence":
+        return f"and the file combines them by the rule {rule!r}, not by presence"
+    if len(classes.names) > 2:
+        return f"and the file has more than two labels: {listed(classes.names)}"
+    return "and which is positive is clear only for numbers or the name 'positive'"

@@ -6,11 +6,9 @@ from dataclasses import replace
 from tami_dask.data.classes import as_number
 from tami_dask.data.errors import InputError, inform
 from tami_dask.io.formats import column_names as named
-from tami_dask.io.formats.bad_rows import BadRows
-from tami_dask.io.formats.batches import Piece, Request
-from tami_dask.io.formats.columns import choose_columns
-from tami_dask.io.formats.delimited import DelimitedTable
-from tami_dask.io.formats.tables import Sample
+from tami_dask.io.formats.batches import BadRows, Piece, Request
+from tami_dask.io.formats.columns import Sample, choose_columns
+from tami_dask.io.formats.csv import DelimitedTable
 from tami_dask.io.formats.text_files import TextFile
 from tami_dask.store.places import Place
 

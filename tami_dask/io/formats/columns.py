@@ -1,20 +1,89 @@
-"""Which column of a table is the bag, which is the label, and which are text or features."""
+"""Choose the columns of a table that hold the bag id, label, group, and text or features."""
 
 import re
 from collections import Counter
-from dataclasses import replace
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from tami_dask.data.errors import InputError, inform, listed, notify
 from tami_dask.data.schema import Roles
 from tami_dask.io.formats import column_names as named
 from tami_dask.io.formats.batches import Column, Request
-from tami_dask.io.formats.numbers import has_decimal_commas
-from tami_dask.io.formats.tables import Columns, Sample, check_column_count
+from tami_dask.store.places import Place
 
+MOST_COLUMNS = 200_000
 _SPELLED_LIST = re.compile(r"""\[['"].*['"]\]""", re.DOTALL)
 _SUBJECT = re.compile("subject")
 _ALSO_FOR_GROUPS = "--bag-column", "--labels-id-column", "--exclude-column"
+_NUMBER = re.compile(r"[+-]?(\d[\d.,]*|[.,]\d+)(e[+-]?\d+)?|[+-]?(nan|inf)", re.ASCII | re.I)
+_WITH_COMMA = re.compile(r"[+-]?\d*,\d+(e[+-]?\d+)?", re.ASCII | re.I)
+_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}", re.ASCII)
+
+
+@dataclass(frozen=True)
+class Sample:
+    """The columns of a table, with the values of its first rows."""
+
+    path: Place
+    names: Sequence[str]
+    values: Sequence[Sequence[Any]]
+    has_header: bool = True
+
+    def first_list(self, index: int) -> list[Any]:
+        return next((cell for cell in self.values[index] if cell and isinstance(cell, list)), [])
+
+    def holds_words(self, index: int) -> bool:
+        """Whether it is not mostly numbers."""
+        cells = self.first_list(index) or self.values[index]
+        filled = [cell for cell in cells if cell not in (None, "")]
+        words = [cell for cell in filled if type(cell) is str and not is_number(cell)]
+        return 2 * len(words) >= len(filled)
+
+    def holds_codes(self, index: int) -> bool:
+        """Whether it is mostly such as ``17`` or ``S-17``, rather than words."""
+        cells = [str(cell) for cell in self.values[index] if cell not in (None, "")]
+        codes = [cell for cell in cells if " " not in cell and any(map(str.isdigit, cell))]
+        return 2 * len(codes) > len(cells)
+
+    def holds_whole_numbers(self, index: int) -> bool:
+        cells = (str(cell).lstrip("-").removesuffix(".0") for cell in self.values[index])
+        return all(cell.isdigit() for cell in cells)
+
+    def spell(self, indices: Iterable[int], limit: int = 6) -> str:
+        return listed([self.names[index] for index in indices], limit)
+
+
+@dataclass(frozen=True)
+class Columns:
+    """Indices into ``names``."""
+
+    names: Sequence[str]
+    bag: int | None
+    label: int | None
+    text: int | None = None
+    group: int | None = None
+    is_group_named: bool = False
+    features: Sequence[int] = ()
+    rows_are_bags: bool = False
+    list_lengths: dict[int, int] = field(default_factory=dict)
+    """For the features that hold a list of numbers in each cell."""
+    constants: dict[int, str] = field(default_factory=dict)
+    """The last of the columns, which the file's path stands for."""
+    feature_names: tuple[str, ...] | None = None
+    decimal_comma: bool = False
+    doubtful: tuple[str | None, ...] | None = None
+    roles: Roles = field(default_factory=Roles)
+
+    @property
+    def used(self) -> list[int]:
+        """The columns to read from the file."""
+        roles = self.bag, self.group, self.label, self.text
+        return [i for i in (*roles, *self.features) if i is not None and i not in self.constants]
+
+    def is_feature(self, index: int) -> bool:
+        """Of a used column."""
+        return index not in (self.bag, self.group, self.label, self.text)
 
 
 def choose_columns(sample: Sample, request: Request) -> Columns:
@@ -306,3 +375,24 @@ class _Choice:
             decimal_comma=decimal_comma,
             doubtful=doubtful,
         )
+
+
+def check_column_count(path: Place, count: int) -> None:
+    if count > MOST_COLUMNS:
+        raise InputError(
+            f"{path} has {count:,} columns; a table may have {MOST_COLUMNS:,}. Check its line "
+            "breaks, or save wider data in a sparse format."
+        )
+
+
+def is_number(cell: str) -> bool:
+    """Whether it is meant as one, with whichever separators."""
+    return bool(_NUMBER.fullmatch(cell.strip()))
+
+
+def has_decimal_commas(cells: Iterable[Any]) -> bool:
+    """Only if some comma cannot be a thousands separator, and no number has a point."""
+    numbers = [cell.strip() for cell in cells if isinstance(cell, str) and is_number(cell)]
+    return not any("." in cell for cell in numbers) and any(
+        _WITH_COMMA.fullmatch(cell) and not _THOUSANDS.fullmatch(cell) for cell in numbers
+    )

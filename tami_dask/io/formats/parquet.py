@@ -12,11 +12,9 @@ import pyarrow.parquet
 
 from tami_dask.data.bags import BLOCK_BYTES, cut_points, offsets_of
 from tami_dask.data.errors import InputError
-from tami_dask.io.formats.bad_rows import BadRows
-from tami_dask.io.formats.batches import Batch, Piece, Request
-from tami_dask.io.formats.columns import choose_columns
-from tami_dask.io.formats.table_rows import batches_of_rows
-from tami_dask.io.formats.tables import Columns, Sample, check_column_count, flattened
+from tami_dask.io.formats.batches import BadRows, Batch, Piece, Request
+from tami_dask.io.formats.columns import Columns, Sample, check_column_count, choose_columns
+from tami_dask.io.formats.tables import batches_of_rows, flattened
 from tami_dask.store.places import Place
 from tami_dask.store.urls import Url
 

@@ -15,8 +15,8 @@ from tami_dask.io.formats.arff import read_arff
 from tami_dask.io.formats.bag_files import read_hdf5, read_npy
 from tami_dask.io.formats.batches import Batch, Piece, Request
 from tami_dask.io.formats.c45 import cut_c45, names_file_of
-from tami_dask.io.formats.delimited import cut_delimited
-from tami_dask.io.formats.json_lines import cut_json_lines
+from tami_dask.io.formats.csv import cut_delimited
+from tami_dask.io.formats.jsonl import cut_json_lines
 from tami_dask.io.formats.matlab import read_matlab
 from tami_dask.io.formats.parquet import cut_parquet
 from tami_dask.io.formats.svm import read_svm

@@ -1,90 +1,194 @@
-"""A table before and after its columns are chosen."""
+"""Convert the rows of a CSV, JSONL or Parquet table to batches of bags, and reject bad rows."""
 
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
-from typing import Any
+from collections.abc import Iterator, Mapping
+from functools import cache, reduce
+from itertools import islice
 
+import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from tami_dask.data.errors import InputError, listed
-from tami_dask.data.schema import Roles
-from tami_dask.io.formats.numbers import is_number
-from tami_dask.store.places import Place
+from tami_dask.data.bags import Array, Bags, offsets_of
+from tami_dask.data.classes import NO_LABEL
+from tami_dask.data.errors import InputError, notify
+from tami_dask.io.formats.batches import BadRows, Batch
+from tami_dask.io.formats.columns import Columns, is_number
 
-MOST_COLUMNS = 200_000
-
-
-@dataclass(frozen=True)
-class Sample:
-    """The columns of a table, with the values of its first rows."""
-
-    path: Place
-    names: Sequence[str]
-    values: Sequence[Sequence[Any]]
-    has_header: bool = True
-
-    def first_list(self, index: int) -> list[Any]:
-        return next((cell for cell in self.values[index] if cell and isinstance(cell, list)), [])
-
-    def holds_words(self, index: int) -> bool:
-        """Whether it is not mostly numbers."""
-        cells = self.first_list(index) or self.values[index]
-        filled = [cell for cell in cells if cell not in (None, "")]
-        words = [cell for cell in filled if type(cell) is str and not is_number(cell)]
-        return 2 * len(words) >= len(filled)
-
-    def holds_codes(self, index: int) -> bool:
-        """Whether it is mostly such as ``17`` or ``S-17``, rather than words."""
-        cells = [str(cell) for cell in self.values[index] if cell not in (None, "")]
-        codes = [cell for cell in cells if " " not in cell and any(map(str.isdigit, cell))]
-        return 2 * len(codes) > len(cells)
-
-    def holds_whole_numbers(self, index: int) -> bool:
-        cells = (str(cell).lstrip("-").removesuffix(".0") for cell in self.values[index])
-        return all(cell.isdigit() for cell in cells)
-
-    def spell(self, indices: Iterable[int], limit: int = 6) -> str:
-        return listed([self.names[index] for index in indices], limit)
+Cells = Mapping[int, pa.Array]
+"""The used columns of some rows, by their index."""
 
 
-@dataclass(frozen=True)
-class Columns:
-    """Indices into ``names``."""
-
-    names: Sequence[str]
-    bag: int | None
-    label: int | None
-    text: int | None = None
-    group: int | None = None
-    is_group_named: bool = False
-    features: Sequence[int] = ()
-    rows_are_bags: bool = False
-    list_lengths: dict[int, int] = field(default_factory=dict)
-    """For the features that hold a list of numbers in each cell."""
-    constants: dict[int, str] = field(default_factory=dict)
-    """The last of the columns, which the file's path stands for."""
-    feature_names: tuple[str, ...] | None = None
-    decimal_comma: bool = False
-    doubtful: tuple[str | None, ...] | None = None
-    roles: Roles = field(default_factory=Roles)
-
-    @property
-    def used(self) -> list[int]:
-        """The columns to read from the file."""
-        roles = self.bag, self.group, self.label, self.text
-        return [i for i in (*roles, *self.features) if i is not None and i not in self.constants]
-
-    def is_feature(self, index: int) -> bool:
-        """Of a used column."""
-        return index not in (self.bag, self.group, self.label, self.text)
-
-
-def check_column_count(path: Place, count: int) -> None:
-    if count > MOST_COLUMNS:
-        raise InputError(
-            f"{path} has {count:,} columns; a table may have {MOST_COLUMNS:,}. Check its line "
-            "breaks, or save wider data in a sparse format."
+def batches_of_rows(
+    cells: Cells, lines: Array, columns: Columns, bad_rows: BadRows
+) -> Iterator[Batch]:
+    """One batch, or none if no good row is left."""
+    if len(lines) == 0:
+        return
+    constants = {index: pa.repeat(value, len(lines)) for index, value in columns.constants.items()}
+    rows = _Rows({**cells, **constants}, columns, bad_rows)
+    if rows.problems:
+        for row, problem in sorted(rows.problems.items()):
+            bad_rows.reject(int(lines[row]), problem)
+        good = np.delete(np.arange(len(lines)), list(rows.problems))
+        good_cells = {index: column.take(good) for index, column in cells.items()}
+        yield from batches_of_rows(good_cells, lines[good], columns, bad_rows)
+        return
+    bags = rows.runs()
+    last_id = "" if columns.bag is None else bags.columns["ids"][-1]
+    if last_id.lower().rstrip(":") in ("total", "totals", "grand total", "sum"):
+        if _ends_with_sums(bags):
+            notify(f"{bad_rows.source}: left out {last_id!r}, which sums up the rows above it.")
+            above = {index: column[:-1] for index, column in cells.items()}
+            yield from batches_of_rows(above, lines[:-1], columns, bad_rows)
+            return
+        notify(
+            f"{bad_rows.source}: {last_id!r} is read as a bag. If it is a row of sums, remove it."
         )
+    yield Batch(
+        bags,
+        bad_rows.source,
+        columns.feature_names,
+        fragments=not columns.rows_are_bags,
+        lines=np.repeat(lines, rows.sizes),
+        unit=bad_rows.unit,
+        doubtful_columns=columns.doubtful,
+        roles=columns.roles,
+        needs_one_group=columns.is_group_named,
+    )
+
+
+def _ends_with_sums(bags: Bags) -> bool:
+    rows = np.asarray(bags.instances)
+    if len(rows) < 3 or bags.sizes[-1] > 1 or not rows[-1].any():
+        return False
+    return bool(np.allclose(rows[-1], rows[:-1].sum(axis=0), rtol=1e-3))  # As displayed: rounded.
+
+
+class _Rows:
+    """The cells converted, and what is wrong with which row."""
+
+    def __init__(self, cells: Cells, columns: Columns, bad_rows: BadRows) -> None:
+        self._cells = {index: _decoded(column) for index, column in cells.items()}
+        self._columns, self._bad_rows = columns, bad_rows
+        self._count = len(next(iter(cells.values())))
+        self.problems: dict[int, str] = {}
+        self.sizes = np.ones(self._count, dtype=np.int64)
+        self._ids, self._labels = self._names(columns.bag), self._names(columns.label)
+        self._groups = None if columns.group is None else self._names(columns.group)
+        if columns.bag is not None:
+            self._check_ids(columns.names[columns.bag])
+        self._texts = None if columns.text is None else self._texts_in(columns.text)
+        self._features = [self._numbers(index) for index in columns.features]
+
+    def runs(self) -> Bags:
+        """Each run of rows with one id, label and group as a bag."""
+        is_start = np.ones(self._count, dtype=bool)
+        named = {"labels": self._labels}
+        if self._columns.bag is not None:
+            named["ids"] = self._ids
+        if self._groups is not None:
+            named["groups"] = self._groups
+        if not self._columns.rows_are_bags:
+            changes = [pc.not_equal(names[1:], names[:-1]) for names in named.values()]
+            is_start[1:] = np.asarray(reduce(pc.or_, changes))
+        starts = np.flatnonzero(is_start)
+        named = {name: values.take(starts) for name, values in named.items()}
+        if self._groups is not None:  # pandas writes 7 as 7.0 in a file where a group is missing.
+            named["groups"] = pc.replace_substring_regex(named["groups"], r"^(\d+)\.0$", r"\1")
+        columns = {name: np.asarray(values) for name, values in named.items()}
+        offsets = offsets_of(self.sizes)[np.append(starts, self._count)]
+        if self._texts is not None:
+            return Bags.of_texts(self._texts, offsets, columns)
+        return Bags(np.vstack([np.empty((0, self._count)), *self._features]).T, offsets, columns)
+
+    def _blame(self, is_bad: pa.Array | Array, problem: str) -> None:
+        for row in np.flatnonzero(np.asarray(is_bad)).tolist():
+            self.problems.setdefault(row, problem)
+
+    def _as_text(self, cells: pa.Array, index: int) -> pa.Array:
+        try:
+            return cells.cast(pa.large_string())
+        except pa.ArrowException:
+            raise InputError(
+                f"{self._bad_rows.source}: column {self._columns.names[index]!r} holds "
+                f"{cells.type}, which cannot be read as UTF-8 text. Convert it."
+            ) from None
+
+    def _names(self, index: int | None) -> pa.Array:
+        if index is None:
+            return pa.repeat(NO_LABEL, self._count)
+        cells = self._cells[index]
+        if pa.types.is_floating(cells.type):
+            cells = self._whole_if_possible(pc.if_else(pc.is_nan(cells), None, cells), index)
+        return pc.utf8_trim_whitespace(self._as_text(cells, index)).fill_null("")
+
+    def _whole_if_possible(self, floats: pa.Array, index: int) -> pa.Array:
+        """pandas turns whole numbers into floats as soon as one is missing."""
+        values = np.asarray(floats.cast(pa.float64()).fill_null(0))
+        exact_below = 2.0 ** (np.finfo(floats.type.to_pandas_dtype()).nmant + 1)
+        self._blame(
+            np.abs(values) > exact_below,
+            f"column {self._columns.names[index]!r} holds a float too large to have kept all its "
+            "digits. Save the column as text or integers.",
+        )
+        whole = floats.cast(pa.int64(), safe=False).cast(pa.string())
+        return pc.if_else(values == np.round(values), whole, floats.cast(pa.string()))
+
+    def _check_ids(self, name: str) -> None:
+        self._blame(
+            pc.equal(self._ids, ""), f"the bag column {name!r} is empty. Give the row its bag's id."
+        )
+        other = self._columns.used[-1]
+        # Files that were joined end to end bring their headers, and their byte order marks.
+        is_header = pc.equal(pc.utf8_ltrim(self._ids, "\ufeff"), name)
+        if pc.any(is_header).as_py() and not _is_list(self._cells[other]):
+            is_header = pc.and_(is_header, pc.equal(self._names(other), self._columns.names[other]))
+            self._blame(is_header, "the header is repeated here. Remove it.")
+
+    def _texts_in(self, index: int) -> pa.Array:
+        cells, name = self._cells[index], self._columns.names[index]
+        missing = f'column {name!r} lacks a text. Write "" for an empty one.'
+        self._blame(cells.is_null(), missing)
+        if _is_list(cells):
+            self.sizes = _lengths(cells)
+            self._blame(self.sizes == 0, f"the list in {name!r} is empty. A bag needs a text.")
+            cells = cells.flatten()
+            owners = np.repeat(np.arange(self._count), self.sizes)[np.asarray(cells.is_null())]
+            self._blame(np.bincount(owners, minlength=self._count), missing)
+        return self._as_text(cells, index)
+
+    def _numbers(self, index: int) -> Array:
+        """A row per feature."""
+        cells, name = self._cells[index], self._columns.names[index]
+        length, comma = self._columns.list_lengths.get(index, 1), self._columns.decimal_comma
+        if _is_list(cells):
+            if (is_uneven := _lengths(cells) != length).any():
+                self._blame(is_uneven, f"column {name!r} does not hold a list of {length} numbers.")
+                return np.empty(0)
+            cells = cells.flatten()
+        values = as_floats(cells, comma)
+        if values is not None:
+            return values.reshape(-1, length).T
+        for place in islice(rows_of_no_numbers(cells, comma), None if self._bad_rows.skip else 1):
+            cell, row = str(cells[place].as_py()), place // length
+            self.problems.setdefault(
+                row,
+                f"bag {self._ids[row].as_py()!r}, column {name!r} holds {cell[:60]!r}, which is "
+                f"not a number. {remedy_for(cell, comma)}.",
+            )
+        return np.empty(0)
+
+
+def _decoded(cells: pa.Array) -> pa.Array:
+    return cells.dictionary_decode() if pa.types.is_dictionary(cells.type) else cells
+
+
+def _is_list(cells: pa.Array) -> bool:
+    return isinstance(cells.type, pa.ListType | pa.LargeListType | pa.FixedSizeListType)
+
+
+def _lengths(lists: pa.Array) -> Array:
+    return np.asarray(pc.list_value_length(lists).fill_null(0), dtype=np.int64)
 
 
 def flattened(table: pa.Table) -> pa.Table:
@@ -92,3 +196,53 @@ def flattened(table: pa.Table) -> pa.Table:
     while any(map(pa.types.is_struct, table.schema.types)):
         table = table.flatten()
     return table
+
+
+# Converting cells to numbers.
+
+
+def is_string(cells: pa.Array) -> bool:
+    return bool(pa.types.is_string(cells.type) or pa.types.is_large_string(cells.type))
+
+
+def as_floats(cells: pa.Array, decimal_comma: bool) -> Array | None:
+    """float64, with NaN for an empty cell; None if any cell is no number."""
+    if is_string(cells) and decimal_comma:
+        if pc.any(pc.match_substring(cells, ".")).as_py():
+            return None
+        cells = pc.replace_substring(cells, ",", ".")
+    values = _cast(cells)
+    if values is None and is_string(cells):
+        cells = pc.utf8_trim_whitespace(cells)
+        cells = pc.if_else(pc.equal(cells, ""), None, cells)
+        truth = pc.index_in(pc.utf8_lower(cells), pa.array(["false", "true"], cells.type))
+        values = _cast(pc.coalesce(truth.cast(cells.type), cells))
+    return values
+
+
+def rows_of_no_numbers(cells: pa.Array, decimal_comma: bool) -> Iterator[int]:
+    """The rows that `as_floats` fails on."""
+    if not is_string(cells):
+        yield from range(len(cells))
+        return
+    plain = rf"^-?\d+(\{',' if decimal_comma else '.'}\d+)?([eE][+-]?\d\d?)?$"
+    is_plain = pc.match_substring_regex(cells, plain).fill_null(True)
+    fails = cache(lambda cell: as_floats(pa.array([cell]), decimal_comma) is None)
+    others = np.flatnonzero(~np.asarray(is_plain)).tolist()
+    yield from (row for row in others if fails(cells[row].as_py()))
+
+
+def remedy_for(cell: str, decimal_comma: bool) -> str:
+    if not is_number(cell):
+        return "Correct it, leave the column out with --exclude-column, or give it as --text-column"
+    if decimal_comma:
+        return "The file has decimal commas: write every number so, with no other separators"
+    return "Write decimals with a point and no separators, or give --decimal-comma"
+
+
+def _cast(cells: pa.Array) -> Array | None:
+    try:
+        values: Array = cells.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
+    except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
+        return None
+    return values

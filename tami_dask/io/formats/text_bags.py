@@ -8,8 +8,7 @@ import pyarrow as pa
 from tami_dask.data.bags import Bags
 from tami_dask.data.classes import NO_LABEL
 from tami_dask.data.schema import Roles
-from tami_dask.io.formats.bad_rows import BadRows
-from tami_dask.io.formats.batches import Batch, Request
+from tami_dask.io.formats.batches import BadRows, Batch, Request
 from tami_dask.io.formats.text_files import CHUNK_BYTES, TextFile, decodable
 from tami_dask.store.places import Place
 

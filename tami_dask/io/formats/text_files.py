@@ -1,22 +1,36 @@
-"""A text file as UTF-8 with line feeds, however it was compressed and encoded."""
+"""Read a text file as UTF-8 with line feeds, in chunks, however it was compressed and encoded."""
+
+from __future__ import annotations
 
 import codecs
 import re
+import sys
 from collections.abc import Callable, Generator, Iterator
-from contextlib import closing
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
+from typing import Any
+
+import pyarrow as pa
 
 from tami_dask.data.errors import InputError
-from tami_dask.io.formats.bad_rows import BadRows
-from tami_dask.io.formats.batches import ReadOptions
-from tami_dask.io.formats.compression import compression_of, unpacked
+from tami_dask.io.formats.batches import BadRows, ReadOptions
 from tami_dask.store.blobs import Blob
 from tami_dask.store.places import Place
+
+if sys.version_info >= (3, 14):
+    from compression import zstd
+else:
+    from backports import zstd
+
 
 CHUNK_BYTES = 16 * 2**20
 LONGEST_ROW_BYTES = 64 * 2**20
 NOT_UTF8 = "it is not UTF-8 text. Name the file's encoding, as in --encoding cp1252."
-
+_MAGIC = {
+    "gzip": rb"\x1f\x8b",
+    "bz2": rb"BZh\d[1\x17]",
+    "zstd": rb"\x28\xb5\x2f\xfd|[\x50-\x5f]\x2a\x4d\x18",
+}
 _NO_TEXT = {"a ZIP archive or an Excel workbook": b"PK\x03\x04", "compressed with xz": b"\xfd7zXZ"}
 _MARKS = {  # The mark of UTF-32 begins with that of UTF-16.
     codecs.BOM_UTF32_LE: "utf-32",
@@ -26,42 +40,12 @@ _MARKS = {  # The mark of UTF-32 begins with that of UTF-16.
     codecs.BOM_UTF8: "utf-8",
 }
 _FIRST_BYTES = 2**16
-
 RowsEnd = Callable[[bytes], int]
 """Where the last whole row of some text ends; 0 if it holds none."""
 
 
 def last_line_end(text: bytes) -> int:
     return text.rfind(b"\n") + 1
-
-
-@dataclass(frozen=True)
-class Chunk:
-    """Whole rows of a text file, as UTF-8."""
-
-    content: "Blob | _Span"
-    nbytes: int
-    first_line: int
-    has_crlf: bool
-
-    def read(self) -> bytes:
-        text = self.content.read()
-        return text.replace(b"\r\n", b"\n") if self.has_crlf else text
-
-
-@dataclass(frozen=True)
-class _Span:
-    path: Place
-    start: int
-    nbytes: int
-
-    def read(self) -> bytes:
-        with self.path.open("rb") as file:
-            file.seek(self.start)
-            text = file.read(self.nbytes)
-        if len(text) != self.nbytes:
-            raise InputError(f"{self.path} changed while it was read. Run the command again.")
-        return text
 
 
 @dataclass(frozen=True)
@@ -73,7 +57,7 @@ class TextFile:
     newline: bytes = b"\n"
 
     @classmethod
-    def at(cls, path: Place, options: ReadOptions) -> "TextFile":
+    def at(cls, path: Place, options: ReadOptions) -> TextFile:
         """Its first bytes tell the compression, and a byte order mark the encoding."""
         compression = compression_of(path)
         start = cls(path, compression, "utf-8")._first_block()
@@ -163,6 +147,35 @@ class TextFile:
             ) from error
 
 
+@dataclass(frozen=True)
+class Chunk:
+    """Whole rows of a text file, as UTF-8."""
+
+    content: Blob | _Span
+    nbytes: int
+    first_line: int
+    has_crlf: bool
+
+    def read(self) -> bytes:
+        text = self.content.read()
+        return text.replace(b"\r\n", b"\n") if self.has_crlf else text
+
+
+@dataclass(frozen=True)
+class _Span:
+    path: Place
+    start: int
+    nbytes: int
+
+    def read(self) -> bytes:
+        with self.path.open("rb") as file:
+            file.seek(self.start)
+            text = file.read(self.nbytes)
+        if len(text) != self.nbytes:
+            raise InputError(f"{self.path} changed while it was read. Run the command again.")
+        return text
+
+
 def decodable(text: bytes, first_line: int, bad_rows: BadRows, mark: str | None = None) -> bytes:
     """``text`` with the lines that are not UTF-8 rejected: left blank, or else marked."""
     if is_utf8(text):
@@ -181,3 +194,27 @@ def is_utf8(text: bytes) -> bool:
         return text.isascii() or bool(text.decode())
     except UnicodeDecodeError:
         return False
+
+
+def compression_of(path: Place) -> str | None:
+    with path.open("rb") as file:
+        start = file.read(8)
+    return next((name for name, magic in _MAGIC.items() if re.match(magic, start)), None)
+
+
+@contextmanager
+def unpacked(path: Place, compression: str | None) -> Iterator[Any]:
+    # pyarrow refuses zstd's long windows, with which large dumps such as Reddit's are made.
+    long_windows: Any = {zstd.DecompressionParameter.window_log_max: 31}
+    try:
+        with (
+            path.open("rb") as file,
+            (
+                zstd.open(file, options=long_windows)
+                if compression == "zstd"
+                else pa.input_stream(file, compression=compression)
+            ) as stream,
+        ):
+            yield stream
+    except (OSError, EOFError, zstd.ZstdError) as error:
+        raise InputError(f"{path} cannot be read to its end: {error}") from error

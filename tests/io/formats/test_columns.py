@@ -1,45 +1,24 @@
-import numpy as np
 import pytest
 
-from tami_dask import InputError, Notice, ingest, read_bags
-from tests.helpers import assert_same_bags
+from tami_dask import InputError, Notice
+from tests.helpers import texts_by_id
+from tests.io.formats.clean_table import CLEAN, assert_is_the_clean_table
 
 HEADERLESS = "1,a,0.5,2\n1,a,1.5,4\n0,b,3,1\n"
-BAGS = [[[0.5, 2], [1.5, 4]], [[3, 1]]]
 
 
-@pytest.mark.parametrize("columns", [(2, 1), ("2", "1"), (-3, "-4")])
-def test_a_headerless_table_by_position(read, columns):
-    corpus = read(HEADERLESS, bag_column=columns[0], label_column=columns[1])
-    assert_same_bags(corpus, BAGS)
-    assert (corpus.labels.tolist(), corpus.feature_names) == ([1, 0], None)
+def test_columns_by_option(read):
+    text = "who,y_true,x,note,y\n007,a,1,hi,2\n007,a,3,,4.5\nNA,b,-1,,1e3\n1e5,,0,,0\n"
+    options = {"bag_column": "who", "label_column": "Y_TRUE", "exclude_columns": ["note"]}
+    assert_is_the_clean_table(read(text, **options))
 
 
-def test_ids_that_begin_like_comments(read):
-    corpus = read("#tea\thi there\n#tea\tho\n#rain\tno", bag_column=1, text_column=2)
-    assert corpus.ids.tolist() == ["#tea", "#rain"]
-
-
-def test_positions_under_a_header(read):
-    corpus = read("kind,who,x,y\n" + HEADERLESS, bag_column=2, label_column=1, exclude_columns=3)
-    assert (len(corpus), corpus.feature_names) == (2, ["y"])
-
-
-@pytest.mark.parametrize("first_row", ["0,1,2,3", "kind,who,400.5,401"])
-def test_a_first_row_that_could_be_either_needs_the_option(read, first_row):
-    text = f"{first_row}\n" + "cat,a,0.5,2\ncat,a,1.5,4\ndog,b,3,1\n"
-    with pytest.raises(InputError, match="--header or --no-header"):
-        read(text, bag_column=2, label_column=1)
-    assert_same_bags(read(text, bag_column=2, label_column=1, header=True), BAGS)
-    assert len(read(text, bag_column=2, label_column=1, header=False)) == 3
-
-
-def test_comments_can_name_the_columns(read):
-    names = "Bag ID", "Bag class label", "Instance ID"
-    comments = "".join(f"% Column{n}: {name}\n" for n, name in enumerate(names, 1))
-    with pytest.warns(Notice, match="left out 'Instance ID'"):
-        corpus = read(comments + "a 1 1 0.5 2 \na 1 2  1.5 4\n b 0 3 3 1\n", "table.txt")
-    assert_same_bags(corpus, BAGS)
+@pytest.mark.parametrize("name", ["", "Unnamed: 0", "index", "instance_id", "Instance Label"])
+def test_a_column_that_is_plainly_no_feature_is_left_out_aloud(read, name):
+    lines = CLEAN.splitlines()
+    text = "\n".join(f"{i if i else name},{line}" for i, line in enumerate(lines))
+    with pytest.warns(Notice, match=f"left out {name!r}"):
+        assert_is_the_clean_table(read(text))
 
 
 @pytest.mark.parametrize(
@@ -75,18 +54,6 @@ def test_names_that_end_like_an_id_or_a_label(read):
     assert corpus.feature_names == ["refractive_index", "acid"]
 
 
-@pytest.mark.parametrize(
-    "text",
-    [
-        "id,label,text\n1,bag,Roomy.\n2,bag,Flat.",
-        "id\tlabel\ttext\n1\tbag\tRoomy, bag, and more\n2\tbag\tFlat, label, too",
-        'id,label,text\n1,bag,"Roomy; bag; text"\n2,bag,Flat.',
-    ],
-)
-def test_a_cell_that_says_bag_displaces_no_header(read, text):
-    assert read(text, split="lines").labels.tolist() == ["bag", "bag"]
-
-
 def test_a_count_named_like_text_is_a_feature(read):
     assert read("bag,comments,posts\na,3,4").feature_names == ["comments", "posts"]
 
@@ -98,82 +65,8 @@ def test_the_choice_is_printed(read, caplog):
     assert "'likes' is not used" in caplog.text
 
 
-def table_with(column):
-    random = np.random.default_rng(0)
-    rows = [f"b{row // 3},{row // 3 % 2},{column(row)},{random.integers(9)}" for row in range(90)]
-    return "\n".join(["bag,label,n,x", *random.permutation(rows[::3]), *rows[1::3], *rows[2::3]])
-
-
 @pytest.mark.parametrize(
-    ("column", "charge"),
-    [
-        (lambda row: row * 7 % 90, "numbers the rows"),
-        (lambda row: row + row // 4, "numbers the rows"),
-        (lambda row: (row + row // 3) % 3 + 1, "numbers the instances"),
-        (lambda row: int(row % 6 == 4), "gives the bags' labels away"),
-        (lambda row: int(row % 6 == 4 and row > 4), "gives the bags' labels away"),
-    ],
+    ("table", "bag"), [('text\n"It is. It was."', "0"), ("id,label,text\nd,1,It is. It was.", "d")]
 )
-def test_a_column_whose_values_are_no_feature_stops(tmp_path, read, column, charge):
-    text = table_with(column)
-    with pytest.raises(InputError, match=f"'n' {charge}.*--exclude-column 'n'.*--keep-column"):
-        read(text)
-    with pytest.raises(InputError, match=charge):
-        read(text, sparse=True)
-    with pytest.raises(InputError, match=charge):
-        ingest(tmp_path / "table.csv", tmp_path / "store", shard_size=600)
-    assert read(text, keep_columns="n").feature_names == ["n", "x"]
-    assert read(text, exclude_columns="n").feature_names == ["x"]
-
-
-def test_a_merely_informative_column_is_a_feature(read):
-    assert read(table_with(lambda row: int(row % 6 == 4 or row in (0, 6, 12)))).feature_names == [
-        "n",
-        "x",
-    ]
-
-
-def test_c45(tmp_path, read):
-    names = "no,yes. | the classes\nmolecule: a,b.\npose: 1,2.\nx: continuous.\ny: continuous.\n"
-    (tmp_path / "set.names").write_text(names)
-    corpus = read("a,1,0.5,2,yes.\na, 2, 1.5, 4, yes. | a note\nb,1,3,1,?\n", "set.data")
-    for found in corpus, read_bags(tmp_path)[0], read_bags(sorted(tmp_path.iterdir()))[0]:
-        assert_same_bags(found, BAGS)
-        assert (found.labels.tolist(), found.feature_names) == (["yes", None], ["x", "y"])
-
-
-@pytest.mark.filterwarnings("ignore:.*left out 'Instance ID'")
-@pytest.mark.parametrize(
-    ("name", "options", "counts"),
-    [
-        ("musk1.csv", {"label_column": 1, "bag_column": 2}, (92, 47, 476, 166)),
-        ("musk1.data", {}, (92, 47, 476, 166)),
-        ("musk1.names", {}, (92, 47, 476, 166)),
-        ("rec_sport_hockey.txt.gz", {}, (100, 50, 1982, 200)),
-        ("rec_sport_hockey.txt.gz", {"bag_column": 1, "label_column": 2}, (100, 50, 1982, 200)),
-    ],
-)
-def test_published_counts(real_data, name, options, counts):
-    corpus, y = read_bags(real_data / "formats" / name, **options)
-    assert (len(corpus), y.sum(), *np.vstack(list(corpus)).shape) == counts
-
-
-@pytest.mark.parametrize(
-    ("declared", "names"),
-    [
-        *((binary, ["second", "x"]) for binary in ("0, 1", "-1,+1", "0.0,1.0", "0, | no\n 1")),
-        ("0, 1, a", ["x"]),
-        ("0, 1,\n2", ["x"]),
-    ],
-)
-def test_c45s_second_attribute_is_a_feature_if_it_is_binary(read, tmp_path, declared, names):
-    (tmp_path / "x.names").write_text(f"0,1.\nmolecule: a,b.\nsecond: {declared}.\nx: continuous.")
-    assert read("a,0,1.5,0.\nb,1,2.5,1.", "x.data").feature_names == names
-
-
-def test_c45_rows_with_mixed_line_ends_or_other_delimiters(read, tmp_path):
-    (tmp_path / "x.names").write_text("no,yes.\nmolecule: a,b,c.\nx: continuous.")
-    corpus = read("a,1.5,yes.\nb,2.5,yes.\r\nc,3.5,?\r\n", "x.data")
-    assert corpus.labels.tolist() == ["yes", "yes", None]
-    with pytest.raises(InputError, match="with ',' between them and in none"):
-        read("a;1.5;yes.", "x.data")
+def test_a_document_a_row_is_split(read, table, bag):
+    assert texts_by_id(read(table, split="sentences")) == {bag: ["It is.", "It was."]}

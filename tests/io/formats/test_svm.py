@@ -37,7 +37,7 @@ def test_a_bag_is_positive_if_any_instance_is(read):
 
 def test_bags_stay_whole_across_batches(read, monkeypatch):
     monkeypatch.setattr("tami_dask.io.formats.svm.BATCH_BYTES", 1)
-    monkeypatch.setattr("tami_dask.io.formats.whole_bags.BATCH_BYTES", 1)
+    monkeypatch.setattr("tami_dask.io.formats.batches.BATCH_BYTES", 1)
     text = "0:a:1 1:1\n1:b:0 1:2\n2:a:1 1:3\n3:c:1 2:4\n"
     assert_same_bags(read(text)[0], [[[1, 0], [3, 0]], [[2, 0]], [[0, 4]]])
     with pytest.raises(InputError, match="line 2: bag 'b'"):

@@ -1,4 +1,4 @@
-"""What tasks have to tell the user, brought to the user's process and said once."""
+"""Bring the messages of tasks to the user's process, and show each of them once."""
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator

@@ -1,7 +1,9 @@
-"""Columns whose values show that they are no features, whatever their names.
+"""Find columns whose values show that they are no features: row numbers and instance labels.
 
-Real files have gaps and a few wrong labels, so no test asks for perfection.
+Real files have gaps and a few wrong labels, so the tests allow some exceptions.
 """
+
+from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterator
@@ -20,6 +22,33 @@ _EDGE_COLUMNS = 128
 
 
 @dataclass(frozen=True)
+class Suspects:
+    """What some bags show. Those of two blocks add up to what both show."""
+
+    columns: dict[int, _Column]
+
+    @classmethod
+    def among(cls, bags: Bags) -> Suspects:
+        # Such columns stand at a table's edges, and the first rows rule most others out.
+        edges = np.unique(np.arange(-_EDGE_COLUMNS, _EDGE_COLUMNS) % bags.instances.shape[1])
+        first_rows = as_dense(bags.instances[:64][:, edges])
+        columns = {}
+        for index in edges[(first_rows == np.round(first_rows)).all(axis=0)].tolist():
+            values = as_dense(bags.instances[:, [index]]).ravel()
+            if (values == np.round(values)).all() and np.abs(values).max() < 2**40:
+                columns[index] = _evidence(values.astype(np.int64), bags)
+        return cls(columns)
+
+    def __add__(self, other: Suspects) -> Suspects:
+        shared = sorted(self.columns.keys() & other.columns.keys())
+        return Suspects({index: self.columns[index] + other.columns[index] for index in shared})
+
+    def charges(self) -> Iterator[tuple[int, str]]:
+        """Each column that is no feature, and what it does."""
+        return ((i, charge) for i, column in self.columns.items() if (charge := column.charge()))
+
+
+@dataclass(frozen=True)
 class _Column:
     """Evidence about a column of whole numbers."""
 
@@ -33,7 +62,7 @@ class _Column:
     peaks: Counter[tuple[str, int]] | None
     """Bags by their label and largest value; None if there are too many kinds."""
 
-    def __add__(self, other: "_Column") -> "_Column":
+    def __add__(self, other: _Column) -> _Column:
         return _Column(
             min(self.least, other.least),
             max(self.most, other.most),
@@ -53,33 +82,6 @@ class _Column:
         if self.peaks and _tell_labels(self.peaks):
             return "gives the bags' labels away, as labels of instances do"
         return None
-
-
-@dataclass(frozen=True)
-class Suspects:
-    """What some bags show. Those of two blocks add up to what both show."""
-
-    columns: dict[int, _Column]
-
-    @classmethod
-    def among(cls, bags: Bags) -> "Suspects":
-        # Such columns stand at a table's edges, and the first rows rule most others out.
-        edges = np.unique(np.arange(-_EDGE_COLUMNS, _EDGE_COLUMNS) % bags.instances.shape[1])
-        first_rows = as_dense(bags.instances[:64][:, edges])
-        columns = {}
-        for index in edges[(first_rows == np.round(first_rows)).all(axis=0)].tolist():
-            values = as_dense(bags.instances[:, [index]]).ravel()
-            if (values == np.round(values)).all() and np.abs(values).max() < 2**40:
-                columns[index] = _evidence(values.astype(np.int64), bags)
-        return cls(columns)
-
-    def __add__(self, other: "Suspects") -> "Suspects":
-        shared = sorted(self.columns.keys() & other.columns.keys())
-        return Suspects({index: self.columns[index] + other.columns[index] for index in shared})
-
-    def charges(self) -> Iterator[tuple[int, str]]:
-        """Each column that is no feature, and what it does."""
-        return ((i, charge) for i, column in self.columns.items() if (charge := column.charge()))
 
 
 def _evidence(values: Array, bags: Bags) -> _Column:

@@ -1,5 +1,7 @@
 """Labels and groups that are given apart from the data, by bag id: in a table, or in a dict."""
 
+from __future__ import annotations
+
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -13,38 +15,10 @@ from tami_dask.engine.shards import Shard
 from tami_dask.io.formats.batches import Request
 from tami_dask.io.formats.column_names import stem_of
 from tami_dask.io.formats.registry import FORMATS, Input, format_by_name
+from tami_dask.io.grouping import digests_of, find, gathered, naming_places, runs_of
 from tami_dask.io.groups import MixedGroups
-from tami_dask.io.ids import digests_of, find
 from tami_dask.io.matching import by_value
-from tami_dask.io.runs import gathered, naming_places, runs_of
 from tami_dask.store.places import Place
-
-
-@dataclass(frozen=True)
-class Matches:
-    """How some bags matched a table. Those of two blocks add up."""
-
-    n_found: int
-    n_regrouped: int
-    """Bags that had another group before."""
-    missing: list[str]
-    """A few ids that the table lacks."""
-    escaped_rows: list[Array]
-    """The rows that were matched as escaped ids."""
-    literal_rows: dict[int, str]
-    """The rows that were matched as they stand though they look escaped, with their ids."""
-    group_rows: set[int]
-    """The rows that were matched, if several bags may share one."""
-
-    def __add__(self, later: "Matches") -> "Matches":
-        return Matches(
-            self.n_found + later.n_found,
-            self.n_regrouped + later.n_regrouped,
-            (self.missing + later.missing)[:3],
-            self.escaped_rows + later.escaped_rows,
-            self.literal_rows | later.literal_rows,
-            self.group_rows | later.group_rows,
-        )
 
 
 @dataclass(frozen=True)
@@ -63,7 +37,7 @@ class LabelTable:
     """Whether its ids are those of groups, as when patients have the labels and slides are bags."""
 
     @classmethod
-    def read(cls, path: Place, request: Request, scratch: Scratch, folder: Place) -> "LabelTable":
+    def read(cls, path: Place, request: Request, scratch: Scratch, folder: Place) -> LabelTable:
         name = format_by_name(path)
         if name is None or not FORMATS[name].is_table or not path.is_file():
             raise InputError(f"--labels {path} must be a CSV, JSONL or Parquet file that exists.")
@@ -91,7 +65,7 @@ class LabelTable:
     @classmethod
     def of_dict(
         cls, column: str, value_of: dict[str, str] | dict[int, str], scratch: Scratch
-    ) -> "LabelTable":
+    ) -> LabelTable:
         """``column`` is ``labels`` or ``groups``."""
         ids = np.array(list(map(str, value_of)), dtype=object)
         columns = {column: np.array(list(value_of.values()), dtype=object)}
@@ -100,9 +74,7 @@ class LabelTable:
         return replace(table, has_integer_ids=are_integers, must_list_all=True)
 
     @classmethod
-    def _of(
-        cls, name: str, ids: Array, columns: dict[str, Array], scratch: Scratch
-    ) -> "LabelTable":
+    def _of(cls, name: str, ids: Array, columns: dict[str, Array], scratch: Scratch) -> LabelTable:
         digests = digests_of(ids)
         order = np.argsort(digests)
         codes, values = {}, {}
@@ -113,7 +85,7 @@ class LabelTable:
         table = Bags.of_rows(digests[order].view(np.uint8).reshape(-1, 16), **codes)
         return cls(name, scratch.save(table), values, ids[:3].tolist())
 
-    def beside(self, data: list[Roles]) -> "LabelTable":
+    def beside(self, data: list[Roles]) -> LabelTable:
         """Names decide what the ids mean: numbered patients would match numbered slides."""
         own = stem_of(self.roles.bag)
         groups = {stem_of(roles.group) for roles in data} - {stem_of(roles.bag) for roles in data}
@@ -199,3 +171,30 @@ class LabelTable:
                     "the apostrophe that a .csv result puts in. List each under its exact id, as "
                     "--raw and Parquet do."
                 )
+
+
+@dataclass(frozen=True)
+class Matches:
+    """How some bags matched a table. Those of two blocks add up."""
+
+    n_found: int
+    n_regrouped: int
+    """Bags that had another group before."""
+    missing: list[str]
+    """A few ids that the table lacks."""
+    escaped_rows: list[Array]
+    """The rows that were matched as escaped ids."""
+    literal_rows: dict[int, str]
+    """The rows that were matched as they stand though they look escaped, with their ids."""
+    group_rows: set[int]
+    """The rows that were matched, if several bags may share one."""
+
+    def __add__(self, later: Matches) -> Matches:
+        return Matches(
+            self.n_found + later.n_found,
+            self.n_regrouped + later.n_regrouped,
+            (self.missing + later.missing)[:3],
+            self.escaped_rows + later.escaped_rows,
+            self.literal_rows | later.literal_rows,
+            self.group_rows | later.group_rows,
+        )

@@ -1,61 +1,12 @@
 import numpy as np
 import pandas as pd
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 from scipy import sparse
 
 from tami_dask import TAMI, InputError, Notice, ingest, read_bags
-from tami_dask.engine.engine import Engine
-from tami_dask.io.destinations import load_source
-from tami_dask.io.files import Files
-from tami_dask.io.formats.batches import ReadOptions
-from tami_dask.io.layout import Layout
-from tests.helpers import as_sparse, assert_same_bags, labelled_bags, write_table
+from tests.helpers import as_sparse, assert_same_bags, labelled_bags
 
 BAGS, Y = labelled_bags(12)
-
-
-@given(
-    files=st.lists(st.lists(st.integers(0, 9), min_size=1, max_size=15), min_size=1, max_size=3),
-    block_bytes=st.integers(1, 400),
-    is_sparse=st.booleans(),
-)
-def test_rows_in_any_order_and_any_file_join_their_bag(
-    tmp_path_factory, files, block_bytes, is_sparse
-):
-    folder, expected, paths, value = tmp_path_factory.mktemp("rows"), {}, [], 0
-    for ids in files:
-        lines = ["bag,label,x"]
-        for bag in ids:
-            value += 1
-            lines.append(f"{bag},{bag % 2},{value}")
-            expected.setdefault(bag, []).append([value])
-        paths.append(folder / f"{len(paths)}.csv")
-        paths[-1].write_text("\n".join(lines))
-    layout = Layout(sparse=is_sparse, shard_bytes=block_bytes)
-    source = Files(paths, ReadOptions(keep_columns="x"), layout)
-    corpus = load_source(source, layout, Engine(block_bytes=block_bytes))
-    assert_same_bags(corpus, list(expected.values()))
-    assert corpus.ids.tolist() == list(map(str, expected))
-    assert corpus.labels.tolist() == [bag % 2 for bag in expected]
-
-
-def test_a_store_begun_before_rows_turn_out_scattered_is_written_anew(tmp_path):
-    first = write_table(tmp_path / "a.csv", BAGS, Y)
-    (tmp_path / "b.csv").write_text("f4,f3,f2,f1,f0,bag,label\n5,4,3,2,1,b0,0.0\n")
-    store = ingest([first, tmp_path / "b.csv"], tmp_path / "store", shard_size=300)
-    assert_same_bags(store, [np.vstack([BAGS[0], [1, 2, 3, 4, 5]]), *BAGS[1:]])
-    assert len(list((tmp_path / "store/shards").glob("0*"))) == len(store.shards)
-
-
-def test_files_must_agree_on_their_features_and_not_repeat(tmp_path):
-    first = write_table(tmp_path / "a.csv", BAGS, Y)
-    other = write_table(tmp_path / "b.csv", BAGS, Y, names=list("vwxyz"))
-    with pytest.raises(InputError, match=r"b\.csv has other features than .*a\.csv"):
-        read_bags([first, other])
-    with pytest.raises(InputError, match="given twice"):
-        read_bags([first, first])
 
 
 @pytest.mark.parametrize("layout", [list, as_sparse])

@@ -20,7 +20,7 @@ def escaped(character: str) -> str:
 
 
 def shortened(text: str, most: int) -> str:
-    """The middle goes, since long names tend to differ at their ends."""
+    """``text`` cut to ``most`` characters, in the middle: long names differ at their ends."""
     kept = (most - 1) // 2
     return text if len(text) <= most else f"{text[:kept]}…{text[-kept:]}"
 
@@ -56,11 +56,11 @@ def _printable_unless_markup(value: Any) -> Any:
 
 
 def _seconds(value: float, mean: float) -> str:
-    """With the decimals that give ``mean`` three digits, down to milliseconds."""
+    """``value`` with the decimals that give ``mean`` three digits, down to milliseconds."""
     decimals = 2 - math.floor(math.log10(max(mean, 0.1)))
     return f"{value:,.{max(decimals, 0)}f}"
 
 
 def _data_url(image: bytes, subtype: str) -> str:
-    """As images, the plots cannot clash with each other's ids and styles."""
+    """``image`` as a URL. Inline plots would clash with each other's ids and styles."""
     return f"data:image/{subtype};base64,{base64.b64encode(image).decode()}"

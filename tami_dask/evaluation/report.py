@@ -1,5 +1,7 @@
 """An evaluation as one HTML page, which needs no other file and no script."""
 
+from __future__ import annotations
+
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -14,167 +16,6 @@ from tami_dask.evaluation.pages import printable, shortened, template
 from tami_dask.evaluation.results import Comparison, Evaluation, Grid, Result
 from tami_dask.evaluation.significance import indistinct_groups, ranks_of
 from tami_dask.models.metrics import METRICS
-
-_MOST_CLASSES_AT_A_GLANCE = 20
-_N_MISTAKES, _N_SHADES = 10, 5
-
-
-@dataclass(frozen=True)
-class Mistake:
-    true: str
-    predicted: str
-    count: int
-    share: float
-    """Of the true class's bags."""
-
-
-@dataclass(frozen=True)
-class Confusion:
-    result: Result
-
-    @property
-    def is_large(self) -> bool:
-        return len(self.result.classes) > _MOST_CLASSES_AT_A_GLANCE
-
-    @cached_property
-    def counts(self) -> Array:
-        return np.array(self.result.confusion)
-
-    @cached_property
-    def shares(self) -> Array:
-        """Of each true class, which may have no test bags."""
-        return self.counts / np.maximum(self.counts.sum(axis=1, keepdims=True), 1)
-
-    def rows(self) -> list[tuple[str, list[tuple[int, int]]]]:
-        """Each true class, with the count and the shade of each cell. Only 0 has the shade 0."""
-        shades = np.ceil(self.shares * _N_SHADES).astype(int).tolist()
-        rows = zip(self.result.classes, self.result.confusion, shades, strict=True)
-        return [(name, list(zip(*cells, strict=True))) for name, *cells in rows]
-
-    def commonest_mistakes(self) -> list[Mistake]:
-        names, wrong = self.result.classes, np.argwhere(self.counts > 0)
-        wrong = wrong[wrong[:, 0] != wrong[:, 1]]
-        commonest = wrong[np.argsort(-self.counts[*wrong.T], kind="stable")[:_N_MISTAKES]]
-        return [
-            Mistake(names[i], names[j], int(self.counts[i, j]), float(self.shares[i, j]))
-            for i, j in commonest
-        ]
-
-    def picture(self) -> bytes:
-        """The square root keeps rare mistakes visible beside the diagonal."""
-        return heat_map(np.sqrt(self.shares))
-
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
-    from matplotlib.figure import Figure
-
-_COLOURS = [BLUE, RED, "#009e73", "#b5569a", "#e69f00", "#56b4e9", INK]
-_DASHES = [(), (4, 1.5), (1, 1.5)]
-_LONGEST_NAME = 31
-_INCHES_PER_ROW = 0.22
-
-
-@dataclass(frozen=True)
-class Pen:
-    colour: str
-    dashes: tuple[float, ...]
-    """In line widths; empty for a solid line."""
-
-    @classmethod
-    def number(cls, index: int) -> "Pen":
-        """The counts of colours and dashes share no factor, so 21 pens differ."""
-        return cls(_COLOURS[index % len(_COLOURS)], _DASHES[index % len(_DASHES)])
-
-
-Curves = Sequence[tuple[Pen, Sequence[float]]]
-"""Each has its values at even steps from 0 to 1."""
-
-
-def roc_plot(curves: Curves) -> bytes:
-    """Without names: the page sets those, and can wrap them."""
-    labels = "False positive rate", "True positive rate"
-    return _svg(partial(_draw_curves, curves, (0, 1), labels, from_origin=True))
-
-
-def precision_recall_plot(curves: Curves, chance: float) -> bytes:
-    return _svg(partial(_draw_curves, curves, (chance, chance), ("Recall", "Precision")))
-
-
-def critical_difference_plot(comparison: Comparison) -> bytes:
-    return render(partial(_draw_ranks, comparison), "svg", crop=True)
-
-
-def _svg(draw: Callable[["Figure"], None]) -> bytes:
-    """Hundredths of a point are enough, and a page may hold fifty such plots."""
-    return re.sub(rb"(\.\d\d)\d+", rb"\1", render(draw, "svg"))
-
-
-def _draw_curves(
-    curves: Curves,
-    chance: tuple[float, float],
-    names: tuple[str, str],
-    figure: "Figure",
-    *,
-    from_origin: bool = False,
-) -> None:
-    figure.set_size_inches(3.2, 3.05)
-    axes = figure.add_axes((0.16, 0.15, 0.79, 0.83))
-    axes.plot([0, 1], chance, color=GREY, lw=0.5)
-    start = [0] * from_origin
-    for pen, values in reversed(curves):  # The first method lies on top.
-        steps = np.linspace(0, 1, len(values))
-        axes.plot([*start, *steps], [*start, *values], color=pen.colour, dashes=pen.dashes, lw=1.3)
-    ticks, labels = [0, 0.5, 1], ["0", "0.5", "1"]
-    axes.set_xticks(ticks, labels)
-    axes.set_yticks(ticks, labels)
-    axes.set(xlim=(-0.02, 1.02), ylim=(-0.02, 1.02))
-    axes.set(xlabel=names[0], ylabel=names[1])
-    axes.grid()
-
-
-def _draw_ranks(comparison: Comparison, figure: "Figure") -> None:
-    """The axis is at 0, and each unit below it is a row of the plot."""
-    ranks, groups = comparison.mean_ranks, indistinct_groups(comparison)
-    first_row = 1.2 + 0.45 * len(groups)
-    n_left = (len(ranks) + 1) // 2
-    top, bottom = -3, first_row + n_left - 0.5
-    overhang = 0.04 * (len(ranks) - 1)
-    left, right = 1 - overhang, len(ranks) + overhang
-
-    figure.set_size_inches(5.5, _INCHES_PER_ROW * (bottom - top))
-    axes = figure.add_axes((0, 0, 1, 1))
-    axes.set_axis_off()
-    widest = max(right, 1 + comparison.critical_difference + overhang)
-    axes.set(xlim=(left - overhang, widest), ylim=(bottom, top))
-    _draw_scale(axes, len(ranks), comparison.critical_difference)
-    for place, (method, rank) in enumerate(ranks.items()):
-        is_left = place < n_left
-        row = first_row + (place if is_left else len(ranks) - 1 - place)
-        end = left if is_left else right
-        axes.plot([rank, rank, end], [0, row, row], color=GREY, lw=0.9)
-        axes.annotate(
-            f"{printable(shortened(method, _LONGEST_NAME))} ({rank:.2f})",
-            (end, row),
-            (-4 if is_left else 4, 0),
-            textcoords="offset points",
-            annotation_clip=False,
-            ha="right" if is_left else "left",
-            va="center",
-        )
-    for index, group in enumerate(groups):
-        ends = [ranks[group[0]] - overhang / 4, ranks[group[-1]] + overhang / 4]
-        axes.plot(ends, [0.6 + 0.45 * index] * 2, color=BLUE, lw=3.5, solid_capstyle="round")
-
-
-def _draw_scale(axes: "Axes", n_methods: int, critical_difference: float) -> None:
-    axes.plot([1, n_methods], [0, 0], color=INK, lw=1)
-    for rank in range(1, n_methods + 1):
-        axes.plot([rank, rank], [0, -0.3], color=INK, lw=1)
-        axes.text(rank, -0.5, str(rank), ha="center")
-    axes.plot([1, 1 + critical_difference], [-1.8, -1.8], color=INK, lw=1, marker="|")
-    axes.text(1, -2.25, f"Critical difference: {critical_difference:.2f}")
-
 
 _MOST_CONFUSION_CELLS = 100_000  # Each takes some 20 bytes.
 
@@ -227,3 +68,164 @@ def _datasets_by_settings(results: Sequence[Result]) -> dict[str, dict[Settings,
         settings = tuple((name, str(value)) for name, value in result.settings.items())
         found.setdefault(result.method, {}).setdefault(settings, []).append(result.dataset)
     return found
+
+
+_MOST_CLASSES_AT_A_GLANCE = 20
+_N_MISTAKES, _N_SHADES = 10, 5
+
+
+@dataclass(frozen=True)
+class Mistake:
+    true: str
+    predicted: str
+    count: int
+    share: float
+    """The share of the true class's bags."""
+
+
+@dataclass(frozen=True)
+class Confusion:
+    result: Result
+
+    @property
+    def is_large(self) -> bool:
+        return len(self.result.classes) > _MOST_CLASSES_AT_A_GLANCE
+
+    @cached_property
+    def counts(self) -> Array:
+        return np.array(self.result.confusion)
+
+    @cached_property
+    def shares(self) -> Array:
+        """The recall of each class. A class may have no test bags."""
+        return self.counts / np.maximum(self.counts.sum(axis=1, keepdims=True), 1)
+
+    def rows(self) -> list[tuple[str, list[tuple[int, int]]]]:
+        """Each true class, with the count and the shade of each cell. Only 0 has the shade 0."""
+        shades = np.ceil(self.shares * _N_SHADES).astype(int).tolist()
+        rows = zip(self.result.classes, self.result.confusion, shades, strict=True)
+        return [(name, list(zip(*cells, strict=True))) for name, *cells in rows]
+
+    def commonest_mistakes(self) -> list[Mistake]:
+        names, wrong = self.result.classes, np.argwhere(self.counts > 0)
+        wrong = wrong[wrong[:, 0] != wrong[:, 1]]
+        commonest = wrong[np.argsort(-self.counts[*wrong.T], kind="stable")[:_N_MISTAKES]]
+        return [
+            Mistake(names[i], names[j], int(self.counts[i, j]), float(self.shares[i, j]))
+            for i, j in commonest
+        ]
+
+    def picture(self) -> bytes:
+        """The square root keeps rare mistakes visible beside the diagonal."""
+        return heat_map(np.sqrt(self.shares))
+
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+
+_COLOURS = [BLUE, RED, "#009e73", "#b5569a", "#e69f00", "#56b4e9", INK]
+_DASHES = [(), (4, 1.5), (1, 1.5)]
+_LONGEST_NAME = 31
+_INCHES_PER_ROW = 0.22
+
+
+@dataclass(frozen=True)
+class Pen:
+    colour: str
+    dashes: tuple[float, ...]
+    """In line widths; empty for a solid line."""
+
+    @classmethod
+    def number(cls, index: int) -> Pen:
+        """The pen with this number. The first 21 all differ."""
+        return cls(_COLOURS[index % len(_COLOURS)], _DASHES[index % len(_DASHES)])
+
+
+Curves = Sequence[tuple[Pen, Sequence[float]]]
+"""Curves to draw, each with its values at even steps from 0 to 1."""
+
+
+def roc_plot(curves: Curves) -> bytes:
+    """The curves as SVG. The page sets their names, since it can wrap them."""
+    labels = "False positive rate", "True positive rate"
+    return _svg(partial(_draw_curves, curves, (0, 1), labels, from_origin=True))
+
+
+def precision_recall_plot(curves: Curves, chance: float) -> bytes:
+    return _svg(partial(_draw_curves, curves, (chance, chance), ("Recall", "Precision")))
+
+
+def critical_difference_plot(comparison: Comparison) -> bytes:
+    return render(partial(_draw_ranks, comparison), "svg", crop=True)
+
+
+def _svg(draw: Callable[[Figure], None]) -> bytes:
+    """The drawing as SVG, rounded to hundredths of a point: a page may hold fifty."""
+    return re.sub(rb"(\.\d\d)\d+", rb"\1", render(draw, "svg"))
+
+
+def _draw_curves(
+    curves: Curves,
+    chance: tuple[float, float],
+    names: tuple[str, str],
+    figure: Figure,
+    *,
+    from_origin: bool = False,
+) -> None:
+    figure.set_size_inches(3.2, 3.05)
+    axes = figure.add_axes((0.16, 0.15, 0.79, 0.83))
+    axes.plot([0, 1], chance, color=GREY, lw=0.5)
+    start = [0] * from_origin
+    for pen, values in reversed(curves):  # The first method lies on top.
+        steps = np.linspace(0, 1, len(values))
+        axes.plot([*start, *steps], [*start, *values], color=pen.colour, dashes=pen.dashes, lw=1.3)
+    ticks, labels = [0, 0.5, 1], ["0", "0.5", "1"]
+    axes.set_xticks(ticks, labels)
+    axes.set_yticks(ticks, labels)
+    axes.set(xlim=(-0.02, 1.02), ylim=(-0.02, 1.02))
+    axes.set(xlabel=names[0], ylabel=names[1])
+    axes.grid()
+
+
+def _draw_ranks(comparison: Comparison, figure: Figure) -> None:
+    """The axis is at 0, and each unit below it is a row of the plot."""
+    ranks, groups = comparison.mean_ranks, indistinct_groups(comparison)
+    first_row = 1.2 + 0.45 * len(groups)
+    n_left = (len(ranks) + 1) // 2
+    top, bottom = -3, first_row + n_left - 0.5
+    overhang = 0.04 * (len(ranks) - 1)
+    left, right = 1 - overhang, len(ranks) + overhang
+
+    figure.set_size_inches(5.5, _INCHES_PER_ROW * (bottom - top))
+    axes = figure.add_axes((0, 0, 1, 1))
+    axes.set_axis_off()
+    widest = max(right, 1 + comparison.critical_difference + overhang)
+    axes.set(xlim=(left - overhang, widest), ylim=(bottom, top))
+    _draw_scale(axes, len(ranks), comparison.critical_difference)
+    for place, (method, rank) in enumerate(ranks.items()):
+        is_left = place < n_left
+        row = first_row + (place if is_left else len(ranks) - 1 - place)
+        end = left if is_left else right
+        axes.plot([rank, rank, end], [0, row, row], color=GREY, lw=0.9)
+        axes.annotate(
+            f"{printable(shortened(method, _LONGEST_NAME))} ({rank:.2f})",
+            (end, row),
+            (-4 if is_left else 4, 0),
+            textcoords="offset points",
+            annotation_clip=False,
+            ha="right" if is_left else "left",
+            va="center",
+        )
+    for index, group in enumerate(groups):
+        ends = [ranks[group[0]] - overhang / 4, ranks[group[-1]] + overhang / 4]
+        axes.plot(ends, [0.6 + 0.45 * index] * 2, color=BLUE, lw=3.5, solid_capstyle="round")
+
+
+def _draw_scale(axes: Axes, n_methods: int, critical_difference: float) -> None:
+    axes.plot([1, n_methods], [0, 0], color=INK, lw=1)
+    for rank in range(1, n_methods + 1):
+        axes.plot([rank, rank], [0, -0.3], color=INK, lw=1)
+        axes.text(rank, -0.5, str(rank), ha="center")
+    axes.plot([1, 1 + critical_difference], [-1.8, -1.8], color=INK, lw=1, marker="|")
+    axes.text(1, -2.25, f"Critical difference: {critical_difference:.2f}")

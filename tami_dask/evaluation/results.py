@@ -48,7 +48,7 @@ class FoldResult:
     seconds: float
     confusion: list[list[int]]
     chosen: list[str] | None = None
-    """By a search inside this fold's training bags."""
+    """The candidates that a search chose inside this fold's training bags."""
 
 
 @dataclass(frozen=True)
@@ -76,7 +76,7 @@ class Result:
     roc_auc: float | None
     roc_auc_std: float | None
     seconds: float
-    """To fit and predict one fold."""
+    """The time to fit and predict one fold."""
     seconds_std: float
     majority_rate: float
     bags: int
@@ -129,13 +129,15 @@ class Evaluation:
 
     @property
     def headline_name(self) -> str:
-        """Of the figures that rank the methods, as it is written within a sentence."""
+        """The name of the figure that ranks the methods, as written within a sentence."""
         names = dict.fromkeys(METRICS[result.ranked_by] for result in self.results)
         return " or ".join(name if name == "F1" else name.lower() for name in names)
 
 
 @dataclass(frozen=True)
 class Grid:
+    """The results with a row per data set and a column per method."""
+
     methods: list[str]
     rows: list[list[Result]]
 

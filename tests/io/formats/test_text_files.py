@@ -3,9 +3,9 @@ import gzip
 
 import pyarrow as pa
 import pytest
-from tami_dask.io.formats.text_files import zstd
 
 from tami_dask import InputError
+from tami_dask.io.formats.text_files import zstd
 from tests.io.formats.clean_table import CLEAN, assert_is_the_clean_table
 
 

@@ -1,7 +1,11 @@
-"""The examples in the README and docs/ run as they stand."""
+"""The examples in the README and docs/ run as they stand, and their links lead somewhere."""
 
+import doctest
 import re
 import shlex
+import shutil
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -16,6 +20,7 @@ PAGES = [
     *sorted(ROOT.glob("docs/*.md")),
     ROOT / "storage/FORMAT.md",
 ]
+PROGRESS_OR_TIMES = re.compile(r"^\w+(:? \w+)*: \d.*\n", re.MULTILINE)
 
 
 @pytest.mark.slow
@@ -38,10 +43,37 @@ def test_examples(tmp_path, monkeypatch, cli):
     assert made >= {"predictions.csv", "python.model", "vectors.zarr", "arrays.zarr"}
 
 
+def test_tutorial_shows_what_its_commands_print(tmp_path, monkeypatch, cli):
+    shutil.copytree(ROOT / "examples", tmp_path / "examples")
+    (tmp_path / "tutorial").mkdir()
+    monkeypatch.chdir(tmp_path / "tutorial")
+    blocks = re.findall(r"```console\n(.*?)```", (ROOT / "docs/tutorial.md").read_text(), re.DOTALL)
+    for command, shown in re.findall(r"^\$ (.*)\n((?:[^$].*\n)*)", "".join(blocks), re.MULTILINE):
+        program, *arguments = shlex.split(command)
+        if program == "tami-dask":
+            outcome = cli(*arguments)
+            printed = PROGRESS_OR_TIMES.sub("", outcome.err + outcome.out)
+        else:
+            program = sys.executable if program == "python" else program
+            printed = subprocess.check_output([program, *arguments], text=True)
+        matches = doctest.OutputChecker().check_output(shown, printed, doctest.ELLIPSIS)
+        assert matches, f"$ {command}\nThe tutorial shows:\n{shown}It printed:\n{printed}"
+    page = (tmp_path / "tutorial/reasons.html").read_text()
+    assert "Good news: claim a bonus at my link." in page
+
+
+def anchors_of(page):
+    """The anchors that GitHub gives a page's headings."""
+    headings = re.findall(r"^#+ (.*)", page.read_text(), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
-    targets = re.findall(r"\]\((?!https:)([^)#]+)", page.read_text())
-    assert [target for target in targets if not (page.parent / target).exists()] == []
+    for path, anchor in re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)\)", page.read_text()):
+        target = page.parent / path if path else page
+        assert target.exists()
+        assert not anchor or anchor in anchors_of(target)
 
 
 def test_every_setting_is_documented():

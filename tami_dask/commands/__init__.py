@@ -1,20 +1,9 @@
-"""The ``tami-dask`` command: parse, call the library, print.
+"""The ``tami-dask`` program. Each command is a class in a file of its own, and `cli` lists them.
 
-Nothing here imports the numeric stack until a command runs, so that ``--help`` is instant.
+A command's file imports the numeric libraries only inside its functions. So ``--help`` is quick,
+and local workers can start to load the libraries while the command does.
 """
 
-import gc
+from tami_dask.commands.cli import app, main
 
-from tami_dask.commands.commands import app
-from tami_dask.commands.explain_command import app as explain_command
-from tami_dask.commands.job_commands import app as job_commands
-
-app.add_typer(explain_command)
-app.add_typer(job_commands)
-
-
-def main() -> None:
-    try:
-        app(prog_name="tami-dask")
-    finally:
-        gc.freeze()  # Or Python spends up to a second searching the libraries for garbage.
+__all__ = ["app", "main"]

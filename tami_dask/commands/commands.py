@@ -1,322 +1,500 @@
-"""The commands."""
+"""How a command is defined, and the options that several commands share.
 
-import json
-import shlex
-import tempfile
-from functools import partial
-from typing import TYPE_CHECKING, Annotated
+A command is a dataclass whose docstring is its help. Each field is one option, declared once as
+``Annotated[type, Typer's Option or Argument, marks...]``. `cli` makes a flag of it, and `job_files`
+a key of the command's table. A field that is itself a dataclass is a group of options.
+"""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import MISSING, asdict, dataclass, field, fields, is_dataclass, replace
+from functools import cache
+from types import UnionType
+from typing import TYPE_CHECKING, Annotated, Any, TypeVar, get_args, get_origin, get_type_hints
 
 import typer
 
-from tami_dask.commands.options import (
-    AsJson,
-    Computing,
-    DataArgument,
-    ModelArgument,
-    Overwrite,
-    Raw,
-    Reading,
-    TableOut,
-    with_option_groups,
-)
-from tami_dask.commands.printing import print_description, print_evaluation
-from tami_dask.commands.reporting import reporting
-from tami_dask.commands.settings import parse_settings
-from tami_dask.commands.warm_up import kernels_warming_up
-
 if TYPE_CHECKING:
     from tami_dask.commands.display import LogDisplay
-    from tami_dask.commands.steps import Step
+    from tami_dask.commands.runs import Data, Workspace
+    from tami_dask.commands.tables import TableOutput
+    from tami_dask.engine.clusters import Resources
+    from tami_dask.models.base import BagModel
+    from tami_dask.store.manifests import Kind
     from tami_dask.store.places import Place
+    from tami_dask.store.publishing import Destination
 
-app = typer.Typer(
-    help="Multi-instance learning for corpora larger than memory. Start with: tami-dask demo",
-    no_args_is_help=True,
-    add_completion=False,
-    pretty_exceptions_enable=False,
-    context_settings={"help_option_names": ["-h", "--help"]},
-)
+JOB_FAILED, BAD_INPUT = 1, 2
 
-Seed = Annotated[int, typer.Option(metavar="N", min=0, help="Seeds every choice.")]
-Settings = Annotated[
-    list[str] | None,
-    typer.Option(
-        "--set",
-        metavar="KEY=VALUE",
-        help="Such as pooling=concat, or C=1,10 to search. Repeatable.",
-    ),
-]
+# The marks that an option may have.
+PATH = "a path, which in a job file counts from that file's folder"
+PATH_IF_FOLDER = "a name, or a PATH if there is such a folder"
+OUTPUT = "a PATH that the command writes"
+FLAG_ONLY = "no key of a job file"
+KEY_ONLY = "no flag"
+REQUIRED_KEY = "a job file must give it, though the flag may be left out"
+
+
+@dataclass(frozen=True)
+class DefaultFrom:
+    """A mark: in a job file, the option defaults to the output of the one step of this command."""
+
+    command: str
+
+
 METHOD_NAMES = (
     "tami, isk, eldb, simple-mi, min-max, bamic, mivlad, mifv, mildm, miles, witness or auto"
 )
 
+DataArgument = Annotated[
+    str,
+    typer.Argument(metavar="DATA", help="A store, or a file, folder or quoted glob to read."),
+    PATH,
+]
+ModelArgument = Annotated[
+    str,
+    typer.Argument(metavar="MODEL", help="A model that fit has saved."),
+    PATH,
+    DefaultFrom("fit"),
+]
+Settings = Annotated[
+    dict[str, Any],
+    typer.Option(
+        "--set",
+        metavar="KEY=VALUE",
+        help="Set a parameter of the method or its SVM, as in pooling=concat. Several values, as "
+        "in C=1,10, are searched. Repeatable.",
+    ),
+]
+Seed = Annotated[int, typer.Option(metavar="N", help="The seed of every random choice.")]
+AsJson = Annotated[bool, typer.Option("--json", help="Print JSON."), FLAG_ONLY]
+Overwrite = Annotated[
+    bool, typer.Option("--overwrite", help="Replace an earlier result of the same kind."), FLAG_ONLY
+]
 
-def _print_version(asked: bool) -> None:
-    if asked:
-        from importlib.metadata import version
 
-        print(f"tami-dask {version('tami-dask')}")
-        raise typer.Exit
+def _reading(*flags: str, **details: Any) -> Any:
+    return typer.Option(*flags, rich_help_panel="Reading files", show_default=False, **details)
 
 
-@app.callback()
-def _before_any_command(
-    _: Annotated[
-        bool, typer.Option("--version", callback=_print_version, help="Show the version.")
-    ] = False,
-) -> None:
-    pass
+def _column(**details: Any) -> Any:
+    return _reading(metavar="COLUMN", **details)
 
 
-@app.command()
-@with_option_groups
-def demo(
-    *,
-    out: Annotated[
-        str | None, typer.Option(metavar="DIR", help="Default: a new temporary folder.")
-    ] = None,
-    overwrite: Overwrite = False,
-    computing: Computing,
-) -> None:
-    """Run the whole job on bags of handwritten digits. Nothing is downloaded."""
-    with reporting() as display, kernels_warming_up():
-        from tami_dask.commands import demo as workflow
+def _text(**details: Any) -> Any:
+    return typer.Option(rich_help_panel="Text", show_default=False, **details)
+
+
+def _computing(**details: Any) -> Any:
+    return typer.Option(rich_help_panel="Computing", show_default=False, **details)
+
+
+@dataclass(frozen=True)
+class Reading:
+    """The options for reading files."""
+
+    format: Annotated[
+        str | None,
+        _reading(
+            metavar="NAME",
+            help="csv, jsonl, parquet, arff, c45, mat, svm, h5, npy, lines or documents. "
+            "Default: by the file's name.",
+        ),
+    ] = None
+    bag_column: Annotated[
+        str | None,
+        _column(
+            help="The column of bag ids. A COLUMN is a name, or a position from 1. "
+            "Default: bag or bag_id."
+        ),
+    ] = None
+    label_column: Annotated[
+        str | None, _column(help="The column of labels. Default: label or class.")
+    ] = None
+    text_column: Annotated[str | None, _column(help="The column of text. Default: text.")] = None
+    group_column: Annotated[
+        str | None,
+        _column(
+            help="Bags that share a value in this column stay in one fold. none turns this off. "
+            "Default: patient, patient_id, subject or case_id, in the data or the --labels table."
+        ),
+    ] = None
+    exclude_column: Annotated[
+        list[str] | None, _column(help="A column to leave out of the features. Repeatable.")
+    ] = None
+    keep_column: Annotated[
+        list[str] | None,
+        _column(help="Keep a feature that looks like an id or a label. Repeatable."),
+    ] = None
+    labels: Annotated[
+        str | None, _reading(metavar="FILE", help="A table of bag ids and their labels."), PATH
+    ] = None
+    labels_id_column: Annotated[
+        str | None, _column(help="The column of bag ids in the --labels table.")
+    ] = None
+    default_label: Annotated[
+        str | None,
+        _reading(
+            metavar="NAME",
+            help="The class of bags that have no label. Labels that are dates then become the "
+            "class 'flagged'.",
+        ),
+    ] = None
+    header: Annotated[
+        bool | None,
+        _reading(
+            "--header/--no-header",
+            help="Whether a CSV file has a header. Default: as its first rows show.",
+        ),
+    ] = None
+    encoding: Annotated[
+        str | None,
+        _reading(
+            metavar="NAME",
+            help="The files' encoding, such as cp1252. Default: UTF-8, or by the BOM.",
+        ),
+    ] = None
+    decimal_comma: Annotated[
+        bool | None,
+        _reading(
+            "--decimal-comma/--decimal-point",
+            help="How numbers are written. Default: as the first rows show.",
+        ),
+    ] = None
+    quotes: Annotated[
+        bool | None,
+        _reading("--quotes/--no-quotes", help="Whether quotes enclose cells in CSV. Default: yes."),
+    ] = None
+    skip_bad_rows: Annotated[
+        bool, _reading("--skip-bad-rows", help="List bad rows and go on, instead of stopping.")
+    ] = False
+    keep_last_column: Annotated[
+        bool | None,
+        _reading(
+            "--keep-last-column/--drop-last-column",
+            help="Whether a .mat file's last column is a feature. Default: not if it holds labels.",
+        ),
+    ] = None
+    dtype: Annotated[
+        str | None,
+        _reading(
+            metavar="NAME",
+            help="float32 (the default) or float64. Data for a model gets the model's.",
+        ),
+    ] = None
+    sparse: Annotated[
+        bool | None,
+        _reading("--sparse/--dense", help="How to store the instances. Default: as the files do."),
+    ] = None
+    split: Annotated[
+        str | None,
+        _text(
+            metavar="UNIT", help="Cut texts into instances: lines, sentences, paragraphs or none."
+        ),
+    ] = None
+    hash_width: Annotated[
+        str | None, _text(metavar="N", help="Columns to hash tokens into. Default: 2^18.")
+    ] = None
+    word_ngrams: Annotated[
+        str | None, _text(metavar="N", help="Count runs of up to N words, or of M-N. Default: 1.")
+    ] = None
+    char_ngrams: Annotated[
+        str | None, _text(metavar="N", help="Count runs of characters instead, as for Chinese.")
+    ] = None
+    encoder: Annotated[
+        str | None,
+        _text(
+            metavar="NAME",
+            help="Embed texts with a sentence-transformers model instead of hashing "
+            "them: NAME, NAME@REVISION or a folder.",
+        ),
+        PATH_IF_FOLDER,
+    ] = None
+
+    def data(
+        self, locations: list[str], shard_size: str | None = None, keep_text: bool | None = None
+    ) -> Data:
+        """The data at ``locations``, to be read with these options."""
+        from tami_dask.commands.runs import Data
+        from tami_dask.data.bags import BLOCK_BYTES
+        from tami_dask.data.checks import parse_size
+        from tami_dask.io.formats.batches import ReadOptions
+        from tami_dask.io.layout import Layout
+        from tami_dask.text.options import TextOptions
+
+        # Options reach the library by name. Those that nothing else takes are the readers'.
+        values: dict[str, Any] = asdict(self) | {"keep_text": keep_text}
+        text = TextOptions(**{each.name: values.pop(each.name) for each in fields(TextOptions)})
+        shard_bytes = BLOCK_BYTES if shard_size is None else parse_size("--shard-size", shard_size)
+        layout = Layout(values.pop("dtype"), values.pop("sparse"), shard_bytes, text)
+        labels = values.pop("labels")
+        values["exclude_columns"] = values.pop("exclude_column") or ()
+        values["keep_columns"] = values.pop("keep_column") or ()
+        return Data(locations, ReadOptions(**values), layout, labels)
+
+
+@dataclass(frozen=True)
+class Computing:
+    """The options for computing. In a job file they are the table ``[cluster]``."""
+
+    workers: Annotated[
+        int | None, _computing(metavar="N", help="Start a local cluster with this many workers.")
+    ] = None
+    memory_limit: Annotated[
+        str | None, _computing(metavar="SIZE", help="Memory per local worker, such as 2GB.")
+    ] = None
+    scheduler: Annotated[
+        str | None, _computing(metavar="ADDRESS", help="Use a running Dask cluster.")
+    ] = None
+    work_dir: Annotated[
+        str | None,
+        _computing(
+            metavar="DIR",
+            help="A folder or URL for work files and checkpoints, which all "
+            "workers share. Default: beside the output.",
+        ),
+        PATH,
+    ] = None
+    patience: Annotated[
+        float | None,
+        _computing(metavar="SECONDS", help="How long to wait for a worker. Default: 120."),
+    ] = None
+    tls_ca_file: Annotated[
+        str | None,
+        _computing(metavar="FILE", help="The certificate authority of a tls:// cluster."),
+        PATH,
+    ] = None
+    tls_cert: Annotated[
+        str | None, _computing(metavar="FILE", help="This client's certificate."), PATH
+    ] = None
+    tls_key: Annotated[
+        str | None, _computing(metavar="FILE", help="This client's private key."), PATH
+    ] = None
+
+    def head_start(self, *, for_models: bool) -> AbstractContextManager[object]:
+        """Let the workers that were asked for load their libraries while the command does."""
+        if self.workers is None and self.memory_limit is None:
+            return nullcontext()
+        from tami_dask.engine.workers import source_of_workers
+
+        return source_of_workers(for_models=for_models)
+
+    def resources(self) -> Resources:
+        from tami_dask.engine.clusters import Resources
         from tami_dask.store.places import place_of
 
-        folder = place_of(out or tempfile.mkdtemp(prefix="tami-dask-demo-"))
-        accuracies = workflow.demo(folder, computing.resources(), display, overwrite=overwrite)
-        display.summarise()
-    print(
-        f"\nDoes this bag of digits hold a 9? Trained on {workflow.N_TRAINING_BAGS:,} bags.\n"
-        f"Accuracy on {workflow.N_TEST_BAGS:,} bags of unseen images, where guessing gives 50%:\n"
-        f"  sum pooling (the paper's)  {accuracies['sum']:.1%}\n"
-        f"  concat pooling             {accuracies['concat']:.1%}\n"
-    )
-    _print_next_commands(folder)
-
-
-@app.command()
-@with_option_groups
-def ingest(
-    sources: Annotated[
-        list[str], typer.Argument(metavar="SOURCE...", help="Files, globs, folders or stores.")
-    ],
-    *,
-    out: Annotated[str, typer.Option(metavar="STORE", help="The store to write.")],
-    shard_size: Annotated[str, typer.Option(metavar="SIZE", help="Bytes per shard.")] = "32MiB",
-    keep_text: Annotated[
-        bool | None,
-        typer.Option(
-            "--keep-text/--drop-text", help="Whether to store the text too. Default: yes."
-        ),
-    ] = None,
-    append: Annotated[bool, typer.Option("--append", help="Add new bags to the store.")] = False,
-    overwrite: Overwrite = False,
-    reading: Reading,
-    computing: Computing,
-) -> None:
-    """Read files into a store."""
-    with reporting() as display, computing.head_start(for_models=False):
-        from tami_dask.commands.ingest import Ingest
-
-        data = reading.data(sources, shard_size, keep_text)
-        run_step(Ingest(data, out, append, overwrite=overwrite), computing, display, out)
-
-
-@app.command()
-@with_option_groups
-def info(
-    path: Annotated[
-        str,
-        typer.Argument(
-            metavar="PATH", help="A store, a model or vectors; or a file, folder or quoted glob."
-        ),
-    ],
-    *,
-    as_json: AsJson = False,
-    plot: Annotated[
-        str | None,
-        typer.Option(
-            metavar="FILE", help="Draw a TAMI model's decision graph: .png, .svg or .pdf."
-        ),
-    ] = None,
-    overwrite: Overwrite = False,
-    reading: Reading,
-) -> None:
-    """Describe data, a model or vectors."""
-    with reporting() as display:
-        from tami_dask.commands.inspect import describe
-
-        if plot is not None:
-            from tami_dask.commands.plot import plot_model
-
-            display.name_result(plot, wrote=plot_model(path, plot, overwrite=overwrite))
-        description = describe(reading.data([path]), display)
-        if as_json:
-            print(json.dumps(description, indent=2))
-        else:
-            print_description(description)
-
-
-@app.command()
-@with_option_groups
-def verify(
-    path: Annotated[str, typer.Argument(metavar="PATH", help="A store, a model or vectors.")],
-    *,
-    computing: Computing,
-) -> None:
-    """Check every byte of a store, model or vectors against its checksums."""
-    with reporting() as display:
-        from tami_dask.commands import inspect as workflow
-
-        workflow.verify(path, computing.resources(), display)
-        print(f"{path} is intact.")
-
-
-@app.command()
-@with_option_groups
-def fit(
-    data: DataArgument,
-    *,
-    out: Annotated[str, typer.Option(metavar="MODEL", help="The model to write.")],
-    method: Annotated[str, typer.Option(metavar="NAME", help=f"{METHOD_NAMES}.")] = "tami",
-    settings: Settings = None,
-    seed: Seed = 0,
-    keep_text: Annotated[
-        bool,
-        typer.Option(
-            "--keep-text/--drop-text",
-            help="Whether the model may name and quote a few training bags. Default: no.",
-            show_default=False,
-        ),
-    ] = False,
-    overwrite: Overwrite = False,
-    reading: Reading,
-    computing: Computing,
-) -> None:
-    """Train a model."""
-    with reporting() as display, computing.head_start():
-        from tami_dask.commands.fit import Fit
-        from tami_dask.models.registry import build_models
-
-        (model,) = build_models([method], parse_settings(settings or []), seed)
-        step = Fit(reading.data([data]), out, model, keep_text, overwrite=overwrite)
-        run_step(step, computing, display, out)
-
-
-@app.command()
-@with_option_groups
-def predict(
-    model: ModelArgument,
-    data: DataArgument,
-    *,
-    out: TableOut = None,
-    raw: Raw = False,
-    overwrite: Overwrite = False,
-    reading: Reading,
-    computing: Computing,
-) -> None:
-    """Label bags: a row of bag, prediction, score and any probability for each."""
-    out = None if out == "-" else out
-    with reporting(results_stream_to_stdout=out is None) as display, computing.head_start():
-        from tami_dask.commands.predict import Predict
-
-        step = Predict(reading.data([data]), out, model, raw, overwrite=overwrite)
-        run_step(step, computing, display, out)
-
-
-@app.command()
-@with_option_groups
-def embed(
-    model: ModelArgument,
-    data: DataArgument,
-    *,
-    out: Annotated[str, typer.Option(metavar="PATH", help="The Zarr group to write.")],
-    overwrite: Overwrite = False,
-    reading: Reading,
-    computing: Computing,
-) -> None:
-    """Write each bag's vector, with its id, to Zarr."""
-    with reporting() as display, computing.head_start():
-        from tami_dask.commands.embed import Embed
-
-        step = Embed(reading.data([data]), out, model, overwrite=overwrite)
-        run_step(step, computing, display, out)
-
-
-@app.command()
-@with_option_groups
-def evaluate(
-    data: Annotated[
-        list[str], typer.Argument(metavar="DATA...", help="Each is one data set with labels.")
-    ],
-    *,
-    methods: Annotated[
-        list[str] | None,
-        typer.Option(
-            "--method", metavar="NAME", help=f"{METHOD_NAMES}. Repeatable. Default: tami."
-        ),
-    ] = None,
-    settings: Settings = None,
-    folds: Annotated[int | None, typer.Option(metavar="N", help="Default: 10.")] = None,
-    repeats: Annotated[int, typer.Option(metavar="N", help="Each with new folds and seeds.")] = 1,
-    test: Annotated[
-        str | None, typer.Option(metavar="DATA", help="A fixed test set, instead of folds.")
-    ] = None,
-    test_labels: Annotated[
-        str | None, typer.Option(metavar="FILE", help="As --labels, for the test set.")
-    ] = None,
-    shuffle_labels: Annotated[
-        bool, typer.Option("--shuffle-labels", help="Train on shuffled labels, to see chance.")
-    ] = False,
-    seed: Seed = 0,
-    as_json: AsJson = False,
-    out: Annotated[
-        str | None, typer.Option(metavar="FILE.json", help="Also write the JSON to a file.")
-    ] = None,
-    report: Annotated[
-        str | None, typer.Option(metavar="FILE.html", help="Also write a page with plots.")
-    ] = None,
-    overwrite: Overwrite = False,
-    reading: Reading,
-    computing: Computing,
-) -> None:
-    """Cross-validate methods on data sets, and compare them."""
-    with reporting() as display, computing.head_start():
-        from tami_dask.commands.evaluate import Evaluate, protocol_for
-        from tami_dask.models.registry import build_models
-
-        step = Evaluate(
-            build_models(methods or ["tami"], parse_settings(settings or []), seed),
-            [reading.data([location]) for location in data],
-            reading.test_data(test, test_labels),
-            protocol_for(folds, repeats, seed, test, shuffled_labels=shuffle_labels),
-            out,
-            report,
-            partial(print_evaluation, as_json=as_json),
-            overwrite=overwrite,
+        return Resources(
+            self.workers,
+            self.memory_limit,
+            self.scheduler,
+            None if self.work_dir is None else place_of(self.work_dir),
+            self.patience,
+            (self.tls_ca_file, self.tls_cert, self.tls_key),
         )
-        run_step(step, computing, display, out, report)
 
 
-def run_step(step: "Step", computing: Computing, display: "LogDisplay", *outs: str | None) -> None:
-    from tami_dask.commands.running import run_job
-    from tami_dask.commands.steps import Job
+class Command:
+    """A `Step` or a `Utility`."""
 
-    (wrote,) = run_job(Job([step], computing.resources()), display)
-    display.summarise()
-    for out in filter(None, outs):
-        display.name_result(out, wrote=wrote)
+    @classmethod
+    def name(cls) -> str:
+        return cls.__name__.lower()
+
+    @property
+    def prints_rows(self) -> bool:
+        """Whether it streams a table to standard output as it works."""
+        return False
+
+    def head_start(self) -> AbstractContextManager[object]:
+        """Entered before the numeric libraries are imported, to start work in other processes."""
+        return nullcontext()
 
 
-def _print_next_commands(folder: "Place") -> None:
-    train, test, model, rbf = (
-        shlex.quote(str(folder / name))
-        for name in ("train.zarr", "test.zarr", "concat.model", "rbf.model")
-    )
-    print(
-        "Try next:\n"
-        f"  tami-dask info {model}\n"
-        f"  tami-dask predict {model} {test}\n"
-        f"  tami-dask fit {train} --set kernel=rbf --out {rbf}"
-    )
+class Utility(Command, ABC):
+    """A command that is no step of a job, such as ``info``."""
+
+    @abstractmethod
+    def run(self, display: LogDisplay) -> None: ...
+
+
+@dataclass(kw_only=True)
+class Step(Command, ABC):
+    """A command that `runner` runs, records and resumes: alone, or as a table of a job file."""
+
+    overwrite: Overwrite = False
+    reading: Reading = field(default_factory=Reading)
+    computing: Annotated[Computing, FLAG_ONLY] = field(default_factory=Computing)
+
+    @property
+    @abstractmethod
+    def datasets(self) -> list[Data]:
+        """The data that it reads."""
+
+    @abstractmethod
+    def check(self) -> None:
+        """Refuse bad options and outputs. The inputs may not exist yet: a step may write them."""
+
+    @abstractmethod
+    def run(self, workspace: Workspace) -> bool:
+        """Do the work. Returns False if the outputs held its result already."""
+
+    @classmethod
+    def expand_table(cls, values: dict[str, Any]) -> dict[str, Any]:
+        """The values of a job file's table, with any `KEY_ONLY` options turned into others."""
+        return values
+
+    def head_start(self) -> AbstractContextManager[object]:
+        return self.computing.head_start(for_models=True)
+
+    @property
+    def inputs(self) -> list[str]:
+        """The paths that it reads, as they were given."""
+        return [location for data in self.datasets for location in data.all_locations]
+
+    @property
+    def given_outputs(self) -> list[str]:
+        """The paths that it writes, as they were given."""
+        given = (getattr(self, o.name) for o in options_of(type(self)) if OUTPUT in o.marks)
+        return [location for location in given if location is not None]
+
+    @property
+    def outputs(self) -> list[Place]:
+        from tami_dask.store.places import place_of
+
+        return list(map(place_of, self.given_outputs))
+
+    def destination(self, kind: Kind) -> Destination:
+        """Its first output, as the place for a store, a model or vectors."""
+        from tami_dask.store.publishing import Destination
+
+        return Destination(self.outputs[0], kind, self.overwrite)
+
+    def recorded_settings(self) -> dict[str, Any]:
+        """JSON for the run's record: the options, other than paths, that differ from defaults."""
+        return self.datasets[0].settings() | {
+            option.name: value
+            for option in options_of(type(self))
+            if not (option.group or option.is_path or option.type is dict)
+            and FLAG_ONLY not in option.marks
+            and (value := getattr(self, option.name)) != option.default
+        }
+
+
+@dataclass(kw_only=True)
+class ModelStep(Step):
+    """A step that applies a saved model to data."""
+
+    model: ModelArgument
+    data: DataArgument
+
+    @property
+    def datasets(self) -> list[Data]:
+        return [self.reading.data([self.data])]
+
+    @property
+    def inputs(self) -> list[str]:
+        return [self.model, *super().inputs]
+
+
+@dataclass(kw_only=True)
+class TableStep(ModelStep):
+    """A step that applies a saved model to data, and gives a table."""
+
+    out: Annotated[
+        str | None,
+        typer.Option(metavar="FILE", help="A .csv or .parquet file. Default: standard output."),
+        OUTPUT,
+        REQUIRED_KEY,
+    ] = None
+    raw: Annotated[
+        bool,
+        typer.Option("--raw", help="In a .csv file, do not escape cells that look like formulas."),
+    ] = False
+
+    def __post_init__(self) -> None:
+        self.out = None if self.out == "-" else self.out
+
+    @property
+    def prints_rows(self) -> bool:
+        return self.out is None
+
+    def check(self) -> None:
+        self.table()
+
+    def table(self) -> TableOutput:
+        from tami_dask.commands.tables import TableOutput
+
+        inputs = self.datasets[0].all_locations
+        return TableOutput.at(self.out, inputs=inputs, overwrite=self.overwrite, raw=self.raw)
+
+
+def unfitted_models(methods: list[str], settings: Mapping[str, Any], seed: int) -> list[BagModel]:
+    """The models that ``--method``, ``--set`` and ``--seed`` ask for."""
+    from tami_dask.data.checks import check_count
+    from tami_dask.models.registry import build_models
+
+    check_count("--seed", seed, least=0)
+    return build_models(methods, settings, seed)
+
+
+@dataclass(frozen=True)
+class Option:
+    """One field of a command, or of a group of options in it."""
+
+    name: str
+    type: Any
+    """Without ``| None``. Any mapping is `dict`."""
+    default: Any
+    is_required: bool
+    flag: Any
+    """Typer's Option or Argument."""
+    marks: tuple[Any, ...]
+    group: str | None = None
+    """The command's field that holds its group."""
+
+    @property
+    def is_path(self) -> bool:
+        return PATH in self.marks or OUTPUT in self.marks
+
+
+@cache
+def options_of(kind: type) -> list[Option]:
+    """The options of a command or a group, in order, with those of every `Step` last."""
+    hints, options = get_type_hints(kind, include_extras=True), []
+    for each in sorted(fields(kind), key=lambda each: each.name in Step.__annotations__):
+        hint = hints[each.name]
+        base, *marks = get_args(hint) if get_origin(hint) is Annotated else [hint]
+        if isinstance(base, type) and is_dataclass(base):
+            options += [
+                replace(option, marks=(*option.marks, *marks), group=each.name)
+                for option in options_of(base)
+            ]
+            continue
+        base = get_args(base)[0] if get_origin(base) is UnionType else base
+        options.append(
+            Option(
+                name=each.name,
+                type=dict if get_origin(base) is dict else base,
+                default=None if each.default is MISSING else each.default,
+                is_required=each.default is MISSING and each.default_factory is MISSING,
+                flag=None if KEY_ONLY in marks else marks.pop(0),
+                marks=tuple(marks),
+            )
+        )
+    return options
+
+
+_Command = TypeVar("_Command", bound=Command)
+
+
+def from_values(kind: type[_Command], values: Mapping[str, Any]) -> _Command:
+    """Make a command from the values of its options, those of its groups among them."""
+    own, hints = dict(values), get_type_hints(kind)
+    groups: dict[str, dict[str, Any]] = {}
+    for option in options_of(kind):
+        if option.group and option.name in own:
+            groups.setdefault(option.group, {})[option.name] = own.pop(option.name)
+    return kind(**own, **{name: hints[name](**group) for name, group in groups.items()})

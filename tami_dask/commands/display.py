@@ -1,13 +1,22 @@
-"""Progress on standard error: live bars on a terminal, plain lines in a log."""
+"""What a command shows: messages and progress on standard error, results on standard output.
 
+Progress is live bars on a terminal, and plain lines in a log.
+"""
+
+import logging
 import sys
 import time
+import warnings
 from collections import defaultdict
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from datetime import timedelta
+from typing import Any
 
 from rich import progress as bars
 from rich.console import Console
 
+from tami_dask.data.errors import Notice
 from tami_dask.engine.progress import Progress, Stage
 
 _LOG_INTERVAL_SECONDS = 10.0
@@ -22,6 +31,7 @@ class LogDisplay(Progress):
         self._started = self._last_line = time.perf_counter()
 
     def say(self, line: str) -> None:
+        """Show a message on standard error."""
         print(line, file=sys.stderr, flush=True)
         self._last_line = time.perf_counter()
 
@@ -35,9 +45,11 @@ class LogDisplay(Progress):
             self.say(f"{stage.name}: {work} ({_rate(stage)})")
 
     def name_result(self, out: object, *, wrote: bool) -> None:
+        """Say that ``out`` was written, or that it did not have to be."""
         self.say(f"Wrote {out}" if wrote else f"{out} holds this result already.")
 
-    def summarise(self) -> None:
+    def say_times(self) -> None:
+        """Say how long the command took, and its longest stages."""
         times: dict[str, float] = defaultdict(float)
         for name, seconds in self.seconds.items():
             times[name.partition(":")[0]] += seconds  # The parts of a stage, as one.
@@ -82,10 +94,43 @@ class TerminalDisplay(LogDisplay):
         super().ended(stage, completed=completed)
 
 
-def open_display(*, results_stream_to_stdout: bool) -> LogDisplay:
+def open_display(*, rows_on_stdout: bool) -> LogDisplay:
     # Bars would redraw over results that stream to the same terminal.
-    collides = results_stream_to_stdout and sys.stdout.isatty()
+    collides = rows_on_stdout and sys.stdout.isatty()
     return TerminalDisplay() if sys.stderr.isatty() and not collides else LogDisplay()
+
+
+@contextmanager
+def logging_to(say: Callable[[str], None]) -> Iterator[None]:
+    """Give ``say`` the library's messages and warnings. The run's record gets both from the log."""
+    logger, handler = logging.getLogger("tami_dask"), _LogHandler(say)
+
+    def log_warning(message: Any, category: type[Warning], *_: Any, **__: Any) -> None:
+        logger.warning(f"{'Note' if category is Notice else category.__name__}: {message}")
+
+    logger.setLevel(logging.INFO)
+    logger.addHandler(handler)
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("always", Notice)
+            warnings.showwarning = log_warning
+            yield
+    finally:
+        logger.removeHandler(handler)
+
+
+class _LogHandler(logging.Handler):
+    def __init__(self, say: Callable[[str], None]) -> None:
+        super().__init__()
+        self._say = say
+
+    def emit(self, record: logging.LogRecord) -> None:
+        self._say(record.getMessage())
+
+
+def print_result(text: str) -> None:
+    """Print a result. Characters that standard output's encoding lacks are escaped."""
+    print(text.encode(sys.stdout.encoding, "backslashreplace").decode(sys.stdout.encoding))
 
 
 def _status(stage: Stage) -> str:

@@ -1,23 +1,72 @@
-"""The process that drives a detached job.
+"""``submit --detach``: handing a job to a driver process that outlives this one, and the driver.
 
-Its input is the job. Its output is a pickle of None once the run is on record, or of the error
-that came first. From then on it speaks through the record alone.
+With a scheduler, the driver runs on the scheduler's host. As a task it would start over with each
+worker that it lost, count towards that worker's failures, and report nothing without one.
 """
 
-import logging
 import os
 import pickle
 import signal
 import sys
-import warnings
 from dataclasses import replace
+from functools import partial
 
-from tami_dask.commands.running import run_job
-from tami_dask.data.errors import InputError, JobError, Notice
+from tami_dask.commands.display import logging_to
+from tami_dask.commands.runner import Job, check_job, run_job
+from tami_dask.commands.runs import SHARING_REMEDY
+from tami_dask.data.errors import InputError, JobError
+from tami_dask.engine.clusters import open_executor
+from tami_dask.engine.detaching import start_beside_scheduler, start_detached
 from tami_dask.engine.progress import Progress
+from tami_dask.store.places import Place, place_of
+
+_DRIVER = "tami_dask.commands.driver"
+
+
+def detach(job: Job, progress: Progress) -> None:
+    """Start a driver for the job, and return once the run's record exists."""
+    check_job(job)
+    if job.resources.scheduler is None:
+        answer = start_detached(_DRIVER, pickle.dumps(job))
+    else:
+        answer = _start_on_cluster(job, progress)
+    if not answer:
+        raise JobError(
+            "The process that was to drive the job ended as it started. Check that its host has "
+            "600MB to spare, or submit without --detach to see the cause."
+        )
+    if (error := pickle.loads(answer)) is not None:
+        raise error
+
+
+def _start_on_cluster(job: Job, progress: Progress) -> bytes:
+    from tami_dask.engine.dask_executor import DaskExecutor, talking_to
+    from tami_dask.engine.preflight import check_workers_share, scheduler_trouble
+
+    with open_executor(job.resources, 0, progress) as executor:
+        assert isinstance(executor, DaskExecutor)
+        assert job.work_dir
+        client = executor.watch.client
+        inputs = [place_of(name) for step in job.steps for name in step.inputs]
+        uses: dict[Place, bool] = {place: False for place in inputs if place.exists()}
+        uses |= dict.fromkeys([job.work_dir, *(output.parent for output in job.outputs)], True)
+        executor.watch.ask(partial(check_workers_share, folder=job.work_dir, remedy=SHARING_REMEDY))
+        with talking_to(client):
+            for place, writes in uses.items():
+                if trouble := scheduler_trouble(client, place, writes=writes):
+                    raise InputError(
+                        f"{trouble} It drives a detached job, so give it the same storage and "
+                        "credentials, or submit without --detach."
+                    )
+            order = pickle.dumps(job)
+            return bytes(client.run_on_scheduler(start_beside_scheduler, _DRIVER, order))
 
 
 def _drive() -> None:
+    """Run the job on standard input.
+
+    The only output is a pickle: None once the run's record exists, or the error that came first.
+    """
     # Nothing else may write to the pipe, and no worker may inherit it.
     caller = os.fdopen(os.dup(sys.stdout.fileno()), "wb")
     os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
@@ -33,13 +82,10 @@ def _drive() -> None:
         address, security = scheduler
         inside = {"scheduler": address, "security": security, "tls_files": (None,) * 3}
         job = replace(job, resources=replace(job.resources, **inside))
-    logger = logging.getLogger("tami_dask")
-    logger.setLevel(logging.INFO)
-    warnings.simplefilter("always", Notice)
-    warnings.showwarning = lambda message, *_, **__: logger.warning(f"Note: {message}")
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     try:
-        run_job(job, Progress(), started=answer)
+        with logging_to(lambda _: None):  # Only the record gets the messages.
+            run_job(job, Progress(), started=answer)
     except (InputError, JobError, OSError) as error:
         answer(error)
 

@@ -1,121 +1,218 @@
-"""``evaluate``: data sets and models to their scores, and to a report."""
+"""``evaluate``: cross-validate methods on data sets, and give their scores as tables and files."""
+
+from __future__ import annotations
 
 import json
 from collections import Counter
-from collections.abc import Callable, Sequence
-from dataclasses import asdict, dataclass
-from functools import partial
-from importlib.metadata import version
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import asdict, dataclass, field, replace
+from functools import cached_property, partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Annotated, Any
 
-from tami_dask.commands.data import Data, Input
-from tami_dask.commands.files import FileOutput
-from tami_dask.commands.runs import Run
-from tami_dask.commands.steps import Step
-from tami_dask.data.checks import check_count
-from tami_dask.data.classes import spell
+import typer
+
+from tami_dask.commands.commands import (
+    KEY_ONLY,
+    METHOD_NAMES,
+    OUTPUT,
+    PATH,
+    AsJson,
+    DefaultFrom,
+    Seed,
+    Settings,
+    Step,
+    unfitted_models,
+)
 from tami_dask.data.errors import InputError, blaming, listed
-from tami_dask.engine.corpus import Corpus
-from tami_dask.engine.engine import Engine
-from tami_dask.evaluation.cross_validation import cross_validate
-from tami_dask.evaluation.datasets import Dataset
-from tami_dask.evaluation.report import html_report
-from tami_dask.evaluation.results import Evaluation, Protocol
-from tami_dask.models.base import BagModel
-from tami_dask.models.registry import settings_digest, settings_of
-from tami_dask.models.saving import parameters_to_json
-from tami_dask.store.bag_store import BagStore
-from tami_dask.store.digests import json_digest
-from tami_dask.store.places import Place, place_of
+
+if TYPE_CHECKING:
+    from tami_dask.commands.files import FileOutput
+    from tami_dask.commands.runs import Data, Input, Workspace
+    from tami_dask.engine.engine import Engine
+    from tami_dask.evaluation.datasets import Dataset
+    from tami_dask.evaluation.results import Evaluation, Protocol, Result
+    from tami_dask.models.base import BagModel
+    from tami_dask.store.bag_store import BagStore
 
 DEFAULT_FOLDS = 10
 _BYTES_WORTH_ONE_FOLD = 2**20
 """However little data a fold has, it takes about as long as this much."""
+_MOST_CLASSES_SHOWN = 12
+_UNDER_SKEW = [
+    "f1",
+    "precision",
+    "recall",
+    "average_precision",
+    "roc_auc",
+    "balanced_accuracy",
+    "accuracy",
+]
 
 
-def protocol_for(
-    folds: int | None, repeats: int, seed: int, test: str | None, *, shuffled_labels: bool
-) -> Protocol:
-    if test is not None and folds is not None:
-        raise InputError(
-            "--folds splits the data, while --test is held out. Give one or the other."
-        )
-    if test is None:
-        folds = DEFAULT_FOLDS if folds is None else folds
-        check_count("--folds", folds, least=2)
-    check_count("--repeats", repeats)
-    return Protocol(folds, repeats, seed, test, shuffled_labels)
-
-
-@dataclass(frozen=True)
+@dataclass(kw_only=True)
 class Evaluate(Step):
-    command = "evaluate"
+    """Cross-validate methods on data sets, and compare them.
 
-    models: Sequence[BagModel]
-    data: Sequence[Data]
-    test: Data | None
-    protocol: Protocol
-    out: str | None = None
-    """For the results as JSON."""
-    report: str | None = None
-    show: Callable[[Evaluation], None] | None = None
-    """Gets the results before any file is written."""
-    always_shows: bool = True
-    """Whether they are computed again for that, if the files hold them already."""
+    With --out, --report or --work-dir, an interrupted evaluation resumes when it is run again.
+    """
 
-    @property
-    def sources(self) -> list[Data]:
-        return [*self.data, *filter(None, [self.test])]
+    data: Annotated[
+        list[str],
+        typer.Argument(
+            metavar="DATA",
+            help="Each is a labelled data set: a store, file, folder or quoted glob.",
+        ),
+        PATH,
+        DefaultFrom("ingest"),
+    ]
+    each: Annotated[list[str] | None, KEY_ONLY, PATH] = None
+    """Globs whose every match is a data set. On the command line, the shell does that."""
+    methods: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--method", metavar="NAME", help=f"{METHOD_NAMES}. Repeatable. Default: tami."
+        ),
+    ] = None
+    settings: Settings = field(default_factory=dict)
+    folds: Annotated[
+        int | None,
+        typer.Option(metavar="N", help=f"The number of folds. Default: {DEFAULT_FOLDS}."),
+    ] = None
+    repeats: Annotated[
+        int, typer.Option(metavar="N", help="Evaluate N times, with new folds and seeds.")
+    ] = 1
+    test: Annotated[
+        str | None, typer.Option(metavar="DATA", help="A fixed test set, instead of folds."), PATH
+    ] = None
+    test_labels: Annotated[
+        str | None, typer.Option(metavar="FILE", help="As --labels, for the test set."), PATH
+    ] = None
+    shuffle_labels: Annotated[
+        bool,
+        typer.Option(
+            "--shuffle-labels", help="Train on shuffled labels, to see what chance scores."
+        ),
+    ] = False
+    seed: Seed = 0
+    as_json: AsJson = False
+    out: Annotated[
+        str | None,
+        typer.Option(metavar="FILE.json", help="Also write the results as JSON."),
+        OUTPUT,
+    ] = None
+    report: Annotated[
+        str | None, typer.Option(metavar="FILE.html", help="Also write a page with plots."), OUTPUT
+    ] = None
 
-    @property
-    def outputs(self) -> list[Place]:
-        return [file.output.path for file in self._files()]
+    def run(self, workspace: Workspace) -> bool:
+        from importlib.metadata import version
 
-    @property
-    def resumes(self) -> bool:
-        return True
+        from tami_dask.commands.display import print_result
+        from tami_dask.evaluation.cross_validation import cross_validate
+        from tami_dask.models.registry import settings_digest
+        from tami_dask.store.digests import json_digest
 
-    def settings(self) -> dict[str, Any]:
-        methods = {m.method_name: parameters_to_json(settings_of(m)) for m in self.models}
-        return {**asdict(self.protocol), "methods": methods, **self.data[0].settings()}
-
-    def check(self) -> None:
-        _names(self.data)
-        self._positive()
-        self._files()
-
-    def carry_out(self, run: Run) -> bool:
-        datasets, digests, engine = self._datasets(run)
+        datasets, digests, engine = self._open_datasets(workspace)
         settings = [settings_digest(model) for model in self.models]
         origin = json_digest([digests, settings, asdict(self.protocol), version("tami-dask")])
         due = [file for file in self._files() if not file.holds(origin)]
-        if self._files() and not due and not self.always_shows:
+        if self._files() and not due and workspace.is_job_file:  # A command still prints its table.
             return False
         engine = engine.resuming("evaluation", origin)
         evaluation, failures = cross_validate(datasets, self.models, self.protocol, engine)
-        if evaluation.results and self.show is not None:
-            self.show(evaluation)
+        if evaluation.results:
+            lines = [json.dumps(asdict(evaluation))] if self.as_json else _scoreboard(evaluation)
+            print_result("\n".join(lines))
         if failures:
             raise type(failures[0])("\n".join(map(str, failures)))
         for file in due:
             file.output.write_bytes((file.body(evaluation) + file.ending.format(origin)).encode())
         return bool(due)
 
-    def _datasets(self, run: Run) -> tuple[list[Dataset], list[Any], Engine]:
-        inputs, test = [Input.of(each) for each in self.data], self.test
+    def check(self) -> None:
+        self._positive()
+        _ = self.datasets, self.protocol  # Making them checks their options.
+        _names(self.training_data)
+        self._files()
+
+    @classmethod
+    def expand_table(cls, values: dict[str, Any]) -> dict[str, Any]:
+        from tami_dask.io.inputs import matches_of
+
+        matches = [str(match) for glob in values.pop("each", []) for match in matches_of(glob)]
+        return values | {"data": [*values.get("data", []), *matches]} if matches else values
+
+    def recorded_settings(self) -> dict[str, Any]:
+        from tami_dask.models.registry import settings_of
+        from tami_dask.models.saving import parameters_to_json
+
+        methods = {m.method_name: parameters_to_json(settings_of(m)) for m in self.models}
+        return super().recorded_settings() | asdict(self.protocol) | {"methods": methods}
+
+    @cached_property
+    def models(self) -> list[BagModel]:
+        return unfitted_models(self.methods or ["tami"], self.settings, self.seed)
+
+    @property
+    def protocol(self) -> Protocol:
+        from tami_dask.data.checks import check_count
+        from tami_dask.evaluation.results import Protocol
+
+        folds = self.folds
+        if self.test is not None and folds is not None:
+            raise InputError(
+                "--folds splits the data, while --test is held out. Give one or the other."
+            )
+        if self.test is None:
+            folds = DEFAULT_FOLDS if folds is None else folds
+            check_count("--folds", folds, least=2)
+        check_count("--repeats", self.repeats)
+        return Protocol(folds, self.repeats, self.seed, self.test, self.shuffle_labels)
+
+    @property
+    def datasets(self) -> list[Data]:
+        return [*self.training_data, *filter(None, [self.test_data])]
+
+    @property
+    def training_data(self) -> list[Data]:
+        return [self.reading.data([location]) for location in self.data]
+
+    @property
+    def test_data(self) -> Data | None:
+        """The test set. It never gets the --labels table: two files may use the same ids."""
+        if self.test is None:
+            if self.test_labels is not None:
+                raise InputError("--test-labels describes a test set. Name that with --test.")
+            return None
+        reading = replace(self.reading, labels=self.test_labels)
+        if self.reading.labels is not None and self.test_labels is None:
+            # These options described the table.
+            reading = replace(reading, label_column=None, labels_id_column=None, default_label=None)
+            if reading.group_column != "none":
+                reading = replace(reading, group_column=None)
+        return reading.data([self.test])
+
+    def _open_datasets(self, workspace: Workspace) -> tuple[list[Dataset], list[Any], Engine]:
+        """The data sets with their splits, their digests, and an engine that suits their size."""
+        from tami_dask.commands.runs import Input
+        from tami_dask.engine.corpus import Corpus
+        from tami_dask.evaluation.datasets import Dataset
+
+        data, test = self.training_data, self.test_data
+        inputs = [Input.of(each) for each in data]
         n_fits = len(self.models) * self.protocol.repeats * (self.protocol.folds or 1)
         work = n_fits * sum(max(each.work_bytes, _BYTES_WORTH_ONE_FOLD) for each in inputs)
-        engine = run.engine(work + (Input.of(test).work_bytes if test else 0))
+        engine = workspace.engine(work + (Input.of(test).work_bytes if test else 0))
         datasets, digests = [], []
-        for name, each, source in zip(_names(self.data), self.data, inputs, strict=True):
+        for name, each, source in zip(_names(data), data, inputs, strict=True):
             store = _open(each, source, engine)
-            run.input_digests[each.name] = store.digest
+            workspace.input_digests[each.name] = store.digest
             held_out = (
                 Input.of(test, store.schema).open(engine, f"test set of {name}") if test else None
             )
             if test and held_out:
-                run.input_digests[test.name] = held_out.digest
+                workspace.input_digests[test.name] = held_out.digest
             with blaming(name):
                 corpora = Corpus.of_store(store), Corpus.of_store(held_out) if held_out else None
                 datasets.append(Dataset.of(name, *corpora, self.protocol, engine, self._positive()))
@@ -124,12 +221,17 @@ class Evaluate(Step):
 
     def _positive(self) -> Any:
         """The class that any of the models names. Their figures must be of the same one."""
+        from tami_dask.data.classes import spell
+
         named = {spell(m.positive): m.positive for m in self.models if m.positive is not None}
         if len(named) > 1:
             raise InputError(f"The methods name {listed(list(named))} as positive. Name one class.")
         return next(iter(named.values()), None)
 
-    def _files(self) -> list["_StampedFile"]:
+    def _files(self) -> list[_StampedFile]:
+        from tami_dask.commands.files import FileOutput
+        from tami_dask.evaluation.report import html_report
+
         at = partial(FileOutput.at, inputs=self.inputs, overwrite=self.overwrite)
         files = []
         if self.out is not None:
@@ -143,23 +245,26 @@ class Evaluate(Step):
 
 @dataclass(frozen=True)
 class _StampedFile:
-    """The times differ from run to run, so a result is known by its ending, not by its bytes."""
+    """An output that ends in a digest of its inputs. Its other bytes vary, as they hold times."""
 
     output: FileOutput
     body: Callable[[Evaluation], str]
     ending: str
 
     def holds(self, origin: str) -> bool:
-        """Anything else in its way is an error now, not later."""
+        """Whether the file has the result of ``origin``. Any other content is an error."""
         return self.output.holds(self.ending.format(origin).encode())
 
 
 def _open_json(evaluation: Evaluation) -> str:
+    """The results as JSON without the last brace, which comes with the ending."""
     return json.dumps(asdict(evaluation)).removesuffix("}")
 
 
 def _names(data: Sequence[Data]) -> list[str]:
     """Each file's name without its suffixes, or its whole path where two would be alike."""
+    from tami_dask.store.places import place_of
+
     for place, count in Counter(place_of(each.name) for each in data).items():
         if count > 1:
             raise InputError(f"{place} is given twice. Give each data set once.")
@@ -172,6 +277,8 @@ def _names(data: Sequence[Data]) -> list[str]:
 
 
 def _open(data: Data, source: Input, engine: Engine) -> BagStore:
+    from tami_dask.store.places import place_of
+
     try:
         return source.open(engine, f"ingest of {data.name}")
     except InputError as error:
@@ -180,3 +287,102 @@ def _open(data: Data, source: Input, engine: Engine) -> BagStore:
             hint = f"A folder is one data set. If its files are several, write {folder}/*"
             raise type(error)(f"{error} {hint}") from error
         raise
+
+
+def _scoreboard(evaluation: Evaluation) -> Iterator[str]:
+    """The lines that are printed: the scores, and then ranks or confusion matrices."""
+    from tami_dask.evaluation.pages import printable
+    from tami_dask.models.metrics import METRICS
+
+    protocol, results = evaluation.protocol, evaluation.results
+    spread = protocol.spread_over and f", ± the standard deviation over {protocol.spread_over}"
+    yield f"{protocol}. Scores in %{spread or ''}.\n"
+    leading = {result.ranked_by for result in results}
+    metrics = list(METRICS) if leading == {"accuracy"} else _UNDER_SKEW
+    metrics = sorted(metrics, key=lambda metric: metric not in leading)
+    header = [
+        "Data set",
+        "Method",
+        "Positive",
+        *map(METRICS.__getitem__, metrics),
+        "Majority",
+        "Seconds",
+    ]
+    rows = [_row(result, metrics, with_spread=bool(spread)) for result in results]
+    yield from _aligned([header, *rows], n_names=3)
+    if protocol.folds:
+        for name, count in {r.dataset: r.groups for r in results if r.groups}.items():
+            yield f"The folds of {printable(name)} keep each of its {count:,} groups whole."
+    yield from _choices(results)
+    n_datasets = len({result.dataset for result in results})
+    if evaluation.comparison or (n_datasets > 1 and len({r.method for r in results}) == 1):
+        yield ""
+        yield from _means(evaluation)
+    elif n_datasets == 1 and len(results[0].classes) <= _MOST_CLASSES_SHOWN:
+        for result in results:
+            yield f"\n{result.method}: bags by true class (rows) and predicted class (columns)"
+            by_class = zip(result.classes, result.confusion, strict=True)
+            counts = [[name, *(f"{count:,}" for count in row)] for name, row in by_class]
+            yield from _aligned([["", *result.classes], *counts], n_names=1)
+
+
+def _row(result: Result, metrics: Sequence[str], *, with_spread: bool) -> list[str]:
+    def cell(metric: str) -> str:
+        mean, spread = getattr(result, metric), getattr(result, f"{metric}_std")
+        if mean is None:
+            return "-"
+        if with_spread and metric == result.ranked_by:
+            return f"{100 * mean:.1f} ± {100 * spread:4.1f}"
+        return f"{100 * mean:.1f}"
+
+    positive = "-" if result.positive is None else result.positive
+    beside = f"{100 * result.majority_rate:.1f}", f"{result.seconds:.3f}"
+    return [result.dataset, result.method, positive, *map(cell, metrics), *beside]
+
+
+def _choices(results: Sequence[Result]) -> Iterator[str]:
+    """For each search, how often it chose each candidate."""
+    for method in dict.fromkeys(result.method for result in results):
+        folds = [fold for result in results if result.method == method for fold in result.folds]
+        if counts := Counter(name for fold in folds for name in fold.chosen or []):
+            rows = [[name, f"{count:,}"] for name, count in counts.most_common()]
+            yield ""
+            yield from _aligned([[f"{method} chose", f"In folds, of {len(folds):,}"], *rows], 1)
+
+
+def _means(evaluation: Evaluation) -> Iterator[str]:
+    from statistics import fmean
+
+    results, comparison = evaluation.results, evaluation.comparison
+    heading = f"Mean {evaluation.headline_name}"
+
+    def mean(method: str) -> str:
+        return f"{100 * fmean(r.headline for r in results if r.method == method):.1f}"
+
+    if comparison is None:
+        yield f"{heading} over the {len(results)} data sets: {mean(results[0].method)}"
+        return
+    rows = [[name, mean(name), f"{rank:.2f}"] for name, rank in comparison.mean_ranks.items()]
+    yield from _aligned([["Method", heading, "Mean rank"], *rows], n_names=1)
+    yield (
+        f"\nFriedman test over {comparison.datasets} data sets: statistic "
+        f"{comparison.friedman_statistic:.2f}, p = {comparison.friedman_p_value:.2g}.\n"
+        f"Nemenyi's critical difference of mean ranks at the level {comparison.alpha:g}: "
+        f"{comparison.critical_difference:.2f}."
+    )
+
+
+def _aligned(rows: list[list[str]], n_names: int) -> Iterator[str]:
+    """Lines with the first ``n_names`` columns aligned left, and the others right."""
+    from rich.cells import cell_len
+
+    from tami_dask.evaluation.pages import printable
+
+    rows = [list(map(printable, row)) for row in rows]
+    widths = [max(map(cell_len, column)) for column in zip(*rows, strict=True)]
+    for row in rows:
+        gaps = [" " * (width - cell_len(cell)) for cell, width in zip(row, widths, strict=True)]
+        yield "  ".join(
+            cell + gap if place < n_names else gap + cell
+            for place, (cell, gap) in enumerate(zip(row, gaps, strict=True))
+        )

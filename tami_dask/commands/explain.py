@@ -1,80 +1,85 @@
 """``explain``: a model and data to a table of contributions, and to a page of highlights."""
 
+from __future__ import annotations
+
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from importlib.metadata import version
-from typing import Any
+from typing import TYPE_CHECKING, Annotated
 
-from tami_dask.commands.files import FileOutput
-from tami_dask.commands.runs import Run
-from tami_dask.commands.steps import DataStep
-from tami_dask.commands.tables import Block, TableOutput
-from tami_dask.data.bags import Bags
-from tami_dask.data.checks import check_count
-from tami_dask.data.classes import spell_all
+import typer
+
+from tami_dask.commands.commands import OUTPUT, TableStep
 from tami_dask.data.errors import inform, notify
-from tami_dask.engine.corpus import Corpus
-from tami_dask.evaluation.highlights import highlights_of, highlights_page
-from tami_dask.models.explanation import Contributions, Explainer
-from tami_dask.store.digests import json_digest
-from tami_dask.store.places import Place, place_of
+
+if TYPE_CHECKING:
+    from tami_dask.commands.files import FileOutput
+    from tami_dask.commands.runs import Workspace
+    from tami_dask.commands.tables import Block
+    from tami_dask.data.bags import Bags
+    from tami_dask.models.explanation import Contributions, Explainer
 
 _ROWS_AT_A_TIME = 2**16  # As Python objects, rows can take far more room than their instances.
 _MOST_INTERCEPTS = 20
 
 
-@dataclass(frozen=True)
-class Explain(DataStep):
-    command = "explain"
+@dataclass(kw_only=True)
+class Explain(TableStep):
+    """Show which instances decided each bag's label.
 
-    model: str
-    top: int | None = None
-    report: str | None = None
-    raw: bool = False
+    Gives a row for each instance: bag, instance, contribution, and its text if there is any.
+    """
 
-    @property
-    def inputs(self) -> list[str]:
-        return [self.model, *super().inputs]
-
-    @property
-    def outputs(self) -> list[Place]:
-        return super().outputs + ([] if self.report is None else [place_of(self.report)])
-
-    def settings(self) -> dict[str, Any]:
-        own = {"top": self.top, "raw": self.raw}
-        return super().settings() | {name: value for name, value in own.items() if value}
+    top: Annotated[
+        int | None,
+        typer.Option(
+            metavar="K", help="List only each bag's K instances that speak most for its class."
+        ),
+    ] = None
+    report: Annotated[
+        str | None,
+        typer.Option(metavar="FILE.html", help="Also write a page of the most confident bags."),
+        OUTPUT,
+    ] = None
 
     def check(self) -> None:
+        from tami_dask.data.checks import check_count
+
         if self.top is not None:
             check_count("--top", self.top)
-        self._table()
+        super().check()
         self._page()
 
-    def carry_out(self, run: Run) -> bool:
-        model = run.load_model(self.model)
-        store, engine = run.open(self.data, model.method_.schema_, keep_text=True)
+    def run(self, workspace: Workspace) -> bool:
+        from importlib.metadata import version
+
+        from tami_dask.data.classes import spell_all
+        from tami_dask.engine.corpus import Corpus
+        from tami_dask.evaluation.highlights import highlights_of, highlights_page
+        from tami_dask.models.explanation import Explainer
+        from tami_dask.store.digests import json_digest
+
+        model = workspace.load_model(self.model)
+        store, engine = workspace.open(self.datasets[0], model.method_.schema_, keep_text=True)
         origin = json_digest(
-            [run.input_digests[self.model], model.focus, store.digest, version("tami-dask")]
+            [workspace.input_digests[self.model], model.focus, store.digest, version("tami-dask")]
         )
         page, stamp = self._page(), f"<!-- origin {origin} -->\n".encode()
         if page is not None and page.holds(stamp):
             page = None
         engine = engine.resuming("explanation", [origin, self.top, page is None])
 
-        explainer, names = (
-            Explainer(model.method_, model.classifier_),
-            spell_all(model.class_order_),
-        )
-        blocks = explainer.blocks_of(Corpus.of_store(store), engine, len(names), self.data.name)
+        explainer = Explainer(model.method_, model.classifier_)
+        names = spell_all(model.class_order_)
+        blocks = explainer.blocks_of(Corpus.of_store(store), engine, len(names), self.data)
         inform(remark := _remark(explainer, names.tolist()))
         if model.focus is not None and (self.top or page):
             inform(f"Instances are ranked by how much they speak for {names[model.focus]!r}.")
         if store.schema.text and not store.schema.text.keeps_text:
             notify(
-                f"{self.data.name} was made with --drop-text, so no text is shown. For that, "
+                f"{self.data} was made with --drop-text, so no text is shown. For that, "
                 "explain the original files."
             )
-        task = _Task(
+        task = _ExplainBlock(
             explainer, len(names), model.focus, self.top, wants_highlights=page is not None
         )
         results = engine.map("contributions", task, [block.with_texts() for block in blocks])
@@ -86,7 +91,7 @@ class Explain(DataStep):
                     best[:] = [highlights_of([*best, highlights], len(names))]
                 yield from _rows_of(listed)
 
-        wrote = self._table().write(rows())
+        wrote = self.table().write(rows())
         if page is None:  # Printed rows do not make a page that was there already a new one.
             return wrote and (self.out is not None or self.report is None)
         html = highlights_page(
@@ -94,16 +99,14 @@ class Explain(DataStep):
             names.tolist(),
             model.focus,
             model=self.model,
-            data=self.data.name,
+            data=self.data,
             remark=remark,
         )
         return page.write_bytes(html.encode() + stamp)
 
-    def _table(self) -> TableOutput:
-        inputs = self.data.all_locations
-        return TableOutput.at(self.out, inputs=inputs, overwrite=self.overwrite, raw=self.raw)
-
     def _page(self) -> FileOutput | None:
+        from tami_dask.commands.files import FileOutput
+
         if self.report is None:
             return None
         return FileOutput.at(
@@ -116,7 +119,7 @@ class Explain(DataStep):
 
 
 @dataclass(frozen=True)
-class _Task:
+class _ExplainBlock:
     explainer: Explainer
     n_classes: int
     focus: int | None
@@ -124,23 +127,26 @@ class _Task:
     wants_highlights: bool
 
     def __call__(self, bags: Bags) -> tuple[Contributions, Contributions | None]:
-        """What goes in the table, and what may go on the page."""
+        """The contributions for the table, and the block's candidates for the page."""
+        from tami_dask.evaluation.highlights import highlights_of
+        from tami_dask.models.explanation import Contributions
+
         scores, contributions = self.explainer.explain_block(bags)
-        verdicts = Contributions.of(bags, scores, contributions, self.focus)
+        explained = Contributions.of(bags, scores, contributions, self.focus)
         return (
-            verdicts if self.top is None else verdicts.strongest(self.top),
-            highlights_of([verdicts], self.n_classes) if self.wants_highlights else None,
+            explained if self.top is None else explained.strongest(self.top),
+            highlights_of([explained], self.n_classes) if self.wants_highlights else None,
         )
 
 
-def _rows_of(verdicts: Contributions) -> Iterator[Block]:
-    bags, owners, places = verdicts.bags, verdicts.bags.owners, verdicts.places
+def _rows_of(explained: Contributions) -> Iterator[Block]:
+    bags, owners, places = explained.bags, explained.bags.owners, explained.places
     for start in range(0, len(owners), _ROWS_AT_A_TIME):
         rows = slice(start, start + _ROWS_AT_A_TIME)
         block = {
             "bag": bags.columns["ids"][owners[rows]],
             "instance": places[rows],
-            "contribution": verdicts.contributions[rows],
+            "contribution": explained.contributions[rows],
         }
         if bags.texts is not None:
             block["text"] = bags.texts[rows].to_numpy(zero_copy_only=False)

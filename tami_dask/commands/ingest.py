@@ -1,37 +1,74 @@
 """``ingest``: files to a store."""
 
+from __future__ import annotations
+
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Annotated, Any
 
-from tami_dask.commands.data import work_bytes
-from tami_dask.commands.runs import Run
-from tami_dask.commands.steps import DataStep
-from tami_dask.io.destinations import layout_for, write_source
-from tami_dask.store.digests import json_digest
-from tami_dask.store.places import place_of
-from tami_dask.store.publishing import Destination
+import typer
+
+from tami_dask.commands.commands import FLAG_ONLY, OUTPUT, PATH, Step
+
+if TYPE_CHECKING:
+    from tami_dask.commands.runs import Data, Workspace
+    from tami_dask.io.layout import Layout
 
 
-@dataclass(frozen=True)
-class Ingest(DataStep):
-    command = "ingest"
+@dataclass(kw_only=True)
+class Ingest(Step):
+    """Read files into a store, which other commands read faster."""
 
-    out: str
-    append: bool = False
+    sources: Annotated[
+        list[str],
+        typer.Argument(metavar="SOURCE", help="Files, folders, quoted globs or stores."),
+        PATH,
+    ]
+    out: Annotated[str, typer.Option(metavar="STORE", help="The store to write."), OUTPUT]
+    shard_size: Annotated[
+        str | None, typer.Option(metavar="SIZE", help="Bytes per shard. Default: 32MiB.")
+    ] = None
+    keep_text: Annotated[
+        bool | None,
+        typer.Option(
+            "--keep-text/--drop-text",
+            help="Whether to store the text too, for explain to show. Default: yes.",
+        ),
+    ] = None
+    append: Annotated[
+        bool,
+        typer.Option("--append", help="Add the bags to the store at --out."),
+        FLAG_ONLY,  # A job that appends could not be repeated.
+    ] = False
 
-    def settings(self) -> dict[str, Any]:
-        return super().settings() | ({"append": True} if self.append else {})
+    def run(self, workspace: Workspace) -> bool:
+        from tami_dask.commands.runs import work_bytes
+        from tami_dask.io.destinations import write_source
+        from tami_dask.store.digests import json_digest
+
+        layout = self._layout()
+        files = self.datasets[0].files(layout)
+        engine = workspace.engine(work_bytes(files, layout))
+        workspace.input_digests[files.name] = json_digest(files.identity(engine).whole)
+        return write_source(files, self.destination("store"), layout, engine, append=self.append)
 
     def check(self) -> None:
-        layout_for(self._destination, self.data.layout, append=self.append)
+        self._layout()
 
-    def carry_out(self, run: Run) -> bool:
-        layout = layout_for(self._destination, self.data.layout, append=self.append)
-        files = self.data.files(layout)
-        engine = run.engine(work_bytes(files, layout))
-        run.input_digests[files.name] = json_digest(files.identity(engine).whole)
-        return write_source(files, self._destination, layout, engine, append=self.append)
+    def head_start(self) -> AbstractContextManager[object]:
+        return self.computing.head_start(for_models=False)
 
     @property
-    def _destination(self) -> Destination:
-        return Destination(place_of(self.out), "store", self.overwrite)
+    def datasets(self) -> list[Data]:
+        return [self.reading.data(self.sources, self.shard_size, self.keep_text)]
+
+    def recorded_settings(self) -> dict[str, Any]:
+        settings = super().recorded_settings() | ({"append": True} if self.append else {})
+        settings.pop("shard_size", None)  # It is there as shard_bytes.
+        return settings
+
+    def _layout(self) -> Layout:
+        """The layout that the options ask for, or when appending, that of the store."""
+        from tami_dask.io.destinations import layout_for
+
+        return layout_for(self.destination("store"), self.datasets[0].layout, append=self.append)

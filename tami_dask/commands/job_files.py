@@ -1,208 +1,213 @@
-"""A job file as a job. Its tables are the commands, and their keys the commands' options."""
+"""Reading a job file. Its tables are commands, and their keys are the commands' options."""
 
 import os
 import tomllib
-from collections.abc import Callable
-from dataclasses import asdict, dataclass, field
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict
 from itertools import permutations
-from typing import Any
+from typing import Annotated, Any
 
-from tami_dask.commands.evaluate import Evaluate, protocol_for
+from pydantic import BeforeValidator, ConfigDict, Field, ValidationError, create_model
+
+from tami_dask.commands.commands import (
+    FLAG_ONLY,
+    OUTPUT,
+    PATH_IF_FOLDER,
+    REQUIRED_KEY,
+    Computing,
+    DefaultFrom,
+    Option,
+    Step,
+    from_values,
+    options_of,
+)
+from tami_dask.commands.evaluate import Evaluate
 from tami_dask.commands.explain import Explain
 from tami_dask.commands.fit import Fit
 from tami_dask.commands.ingest import Ingest
-from tami_dask.commands.job_tables import checked, flattened, types_of
-from tami_dask.commands.options import Computing, Reading
 from tami_dask.commands.predict import Predict
-from tami_dask.commands.printing import print_evaluation
-from tami_dask.commands.run_records import SUFFIX
-from tami_dask.commands.steps import Job, Step, key_of_job, work_dir_of_job
-from tami_dask.data.checks import check_count
+from tami_dask.commands.records import SUFFIX
+from tami_dask.commands.runner import Job, key_of_job, work_dir_of_job
+from tami_dask.commands.settings import flatten_settings
 from tami_dask.data.errors import InputError, blaming, did_you_mean
-from tami_dask.io.inputs import matches_of
-from tami_dask.models.base import BagModel
-from tami_dask.models.registry import build_models
 from tami_dask.store.places import Place, is_url, lies_in, place_of
 
-_READING = types_of(Reading)
-_LEARNING = {"settings": dict, "seed": int}
-_KEYS: dict[str, dict[str, Any]] = {
-    "ingest": {"sources": list[str], "out": str, "shard_size": str, "keep_text": bool},
-    "fit": {"data": str, "out": str, "method": str, "keep_text": bool, **_LEARNING},
-    "predict": {"model": str, "data": str, "out": str, "raw": bool},
-    "explain": {"model": str, "data": str, "out": str, "raw": bool, "top": int, "report": str},
-    "evaluate": {
-        **dict.fromkeys(["data", "each", "methods"], list[str]),
-        **_LEARNING,
-        "folds": int,
-        "repeats": int,
-        "shuffle_labels": bool,
-        **dict.fromkeys(["test", "test_labels", "out", "report"], str),
-    },
+STEPS: list[type[Step]] = [Ingest, Fit, Predict, Explain, Evaluate]
+"""The tables that a job file may have, in the order in which they run."""
+
+_TLS_KEYS = "tls_ca_file", "tls_cert", "tls_key"
+_WHICH_CLUSTER = "workers", "memory_limit", "scheduler", *_TLS_KEYS
+
+# Types are strict, except that a number passes for text (a column's position, or a size), and one
+# value for a list of one.
+_Text = Annotated[str, Field(strict=False, coerce_numbers_to_str=True)]
+_AS_LIST = Field(min_length=1), BeforeValidator(lambda v: v if isinstance(v, list) else [v])
+_Tables = Annotated[list[dict[str, Any]], *_AS_LIST]
+_IN_TOML: dict[Any, Any] = {str: _Text, list[str]: Annotated[list[_Text], *_AS_LIST]}
+_NOUNS = {
+    "str": "text in quotes",
+    "int": "a whole number",
+    "float": "a number",
+    "bool": "true or false",
+    "dict": "a table",
+    "list": "a list",
 }
-_PLACES = {"sources", "data", "each", "model", "labels", "test", "test_labels", "out", "report"}
-_PLACES |= {"work_dir", "tls_ca_file", "tls_cert", "tls_key"}
-_WHICH_CLUSTER = "workers", "memory_limit", "scheduler", "tls_ca_file", "tls_cert", "tls_key"
 
 
-def read_job(location: str, options: Computing, *, overwrite: bool = False) -> Job:
-    """Steps run in the order of `_KEYS`. ``options`` win over the file's."""
+def read_job(location: str, computing: Computing, *, overwrite: bool = False) -> Job:
+    """Read and check a job file. The options in ``computing`` win over its ``[cluster]``."""
     file = place_of(location)
     with blaming(location):
-        document = _document(file)
-        reader = _Reader(file.parent, checked({"seed": document.get("seed", 0)}, _LEARNING)["seed"])
-        for command in _KEYS:
-            for name, table in _tables(document, command):
-                with blaming(name):
-                    reader.add(command, table)
-        if not reader.steps:
-            raise InputError(f"it has no step. Add one of [{'], ['.join(_KEYS)}].")
-        _check_outputs(reader.steps)
+        document, steps = _read_document(file), list[Step]()
+        for kind in STEPS:
+            tables = document.get(kind.name(), [])
+            for number, table in enumerate(tables, 1):
+                heading = f"[{kind.name()}]"
+                with blaming(heading if len(tables) == 1 else f"[{heading}] number {number}"):
+                    values = _read_table(table, _keys_of(kind), file.parent)
+                    steps.append(_step(kind, values, document.get("seed"), steps))
+        if not steps:
+            names = "], [".join(kind.name() for kind in STEPS)
+            raise InputError(f"it has no step. Add one of [{names}].")
+        _check_outputs(steps)
         with blaming("[cluster]"):
-            cluster = reader.values(_cluster_table(document), types_of(Computing))
-    given = {key: value for key, value in asdict(options).items() if value is not None}
-    if (given.keys() & {"workers", "memory_limit"} and "scheduler" in cluster) or options.scheduler:
-        keeps = _WHICH_CLUSTER[3:] if (options.scheduler or "").startswith("tls://") else ()
-        cluster = {k: v for k, v in cluster.items() if k not in _WHICH_CLUSTER or k in keeps}
-    return Job(reader.steps, Computing(**cluster | given).resources(), file.stem, overwrite)
+            cluster = _read_table(document.get("cluster", {}), options_of(Computing), file.parent)
+    return Job(steps, _overridden(cluster, computing).resources(), file.stem, overwrite)
 
 
 def record_of_job(location: str) -> Place:
-    """From its paths alone: a run can be followed without its inputs or certificates."""
+    """Where the job's record is. Only its paths are read, so the inputs need not be at hand."""
     file = place_of(location)
+
+    def places(table: dict[str, Any], keys: list[str]) -> list[Place]:
+        values = _with_underscores(table)
+        return [place_of(_resolve(str(values[key]), file.parent)) for key in keys if key in values]
+
     with blaming(location):
-        document, reader = _document(file), _Reader(file.parent, 0)
-        tables = [table for command in _KEYS for _, table in _tables(document, command)]
-        outputs = [place for table in tables for place in reader.places(table, "out", "report")]
-        chosen = reader.places(_cluster_table(document), "work_dir", "work-dir")
+        document, outputs = _read_document(file), []
+        for kind in STEPS:
+            keys = [option.name for option in options_of(kind) if OUTPUT in option.marks]
+            for table in document.get(kind.name(), []):
+                outputs += places(table, keys)
+        chosen = places(document.get("cluster", {}), ["work_dir"])
         if not chosen and not outputs:
             raise InputError("it has no output and no work_dir, so its runs leave no record.")
     work_dir = chosen[0] if chosen else work_dir_of_job(file.stem, outputs[0])
     return work_dir / f"{key_of_job(file.stem, outputs)}{SUFFIX}"
 
 
-@dataclass
-class _Reader:
-    folder: Place
-    seed: int
-    steps: list[Step] = field(default_factory=list)
-
-    def add(self, command: str, table: dict[str, Any]) -> None:
-        values = self.values(table, _KEYS[command] | _READING)
-        reading = Reading(**{key: values.pop(key) for key in _READING if key in values})
-        build: Callable[[dict[str, Any], Reading], Step] = getattr(self, f"_{command}")
-        self.steps.append(build(values, reading))
-
-    def values(self, table: dict[str, Any], kinds: dict[str, Any]) -> dict[str, Any]:
-        values = checked(table, kinds)
-        for key in values.keys() & _PLACES:
-            is_list = isinstance(values[key], list)
-            values[key] = list(map(self._at, values[key])) if is_list else self._at(values[key])
-        if "encoder" in values and place_of(folder := self._at(values["encoder"])).is_dir():
-            values["encoder"] = folder
-        return values
-
-    def places(self, table: dict[str, Any], *keys: str) -> list[Place]:
-        return [place_of(self._at(str(table[key]))) for key in keys if key in table]
-
-    def _ingest(self, values: dict[str, Any], reading: Reading) -> Step:
-        sources = _required(values, "sources")
-        data = reading.data(sources, values.get("shard_size"), values.get("keep_text"))
-        return Ingest(data, _required(values, "out"))
-
-    def _fit(self, values: dict[str, Any], reading: Reading) -> Step:
-        (model,) = self._models([values.get("method", "tami")], values)
-        data = reading.data([values.get("data") or self._only_output(Ingest, "data")])
-        return Fit(data, _required(values, "out"), model, values.get("keep_text", False))
-
-    def _predict(self, values: dict[str, Any], reading: Reading) -> Step:
-        model = values.get("model") or self._only_output(Fit, "model")
-        data = reading.data([_required(values, "data")])
-        return Predict(data, _required(values, "out"), model, values.get("raw", False))
-
-    def _explain(self, values: dict[str, Any], reading: Reading) -> Step:
-        model = values.get("model") or self._only_output(Fit, "model")
-        data = reading.data([_required(values, "data")])
-        if "top" in values:
-            check_count("top", values["top"])
-        options = {key: values[key] for key in values.keys() & {"top", "report", "raw"}}
-        return Explain(data, _required(values, "out"), model, **options)
-
-    def _evaluate(self, values: dict[str, Any], reading: Reading) -> Step:
-        matches = [
-            str(place) for pattern in values.get("each", ()) for place in matches_of(pattern)
-        ]
-        locations = [*values.get("data", ()), *matches] or [self._only_output(Ingest, "data")]
-        seed, test = values.get("seed", self.seed), values.get("test")
-        folds = values.get("folds"), values.get("repeats", 1)
-        return Evaluate(
-            self._models(values.get("methods", ["tami"]), values),
-            [reading.data([location]) for location in locations],
-            reading.test_data(test, values.get("test_labels")),
-            protocol_for(*folds, seed, test, shuffled_labels=values.get("shuffle_labels", False)),
-            values.get("out"),
-            values.get("report"),
-            print_evaluation,
-            always_shows=False,
-        )
-
-    def _models(self, names: list[str], values: dict[str, Any]) -> list[BagModel]:
-        check_count("seed", seed := values.get("seed", self.seed), least=0)
-        return build_models(names, flattened(values.get("settings", {})), seed)
-
-    def _only_output(self, kind: type[Step], key: str) -> str:
-        earlier = [step for step in self.steps if isinstance(step, kind)]
-        if len(earlier) != 1:
-            raise InputError(
-                f"{key} is missing. Leave it out only after a single [{kind.command}]."
-            )
-        return str(earlier[0].outputs[0])
-
-    def _at(self, location: str) -> str:
-        if not location:
-            raise InputError("a path is empty.")
-        if is_url(location):
-            return str(place_of(location))
-        if location.startswith(("~", "/")):
-            return os.path.expanduser(location)  # noqa: PTH111
-        return str(self.folder / location)
-
-
-def _document(file: Place) -> dict[str, Any]:
+def _read_document(file: Place) -> dict[str, Any]:
+    """The file's ``seed``, its ``cluster``, and a list of tables for each kind of step."""
     if not file.is_file():
         raise InputError("there is no such file.")
     try:
         document = tomllib.loads(file.read_bytes().decode("utf-8-sig"))
     except ValueError as error:
         raise InputError(f"it is not TOML in UTF-8: {error}.") from error
-    known = [*_KEYS, "cluster", "seed"]
-    for key in document.keys() - known:
-        homes = [name for name, keys in _KEYS.items() if key in keys or key in _READING]
-        homes = ["cluster"] if key in types_of(Computing) else homes
-        advice = (
-            f" It belongs under [{'] or ['.join(homes)}]." if homes else did_you_mean(key, known)
+    types = {kind.name(): _Tables for kind in STEPS} | {"cluster": dict, "seed": int}
+    homes = {kind.name(): _keys_of(kind) for kind in STEPS} | {"cluster": options_of(Computing)}
+    for key in document.keys() - types:
+        name = key.replace("-", "_")
+        tables = [table for table, keys in homes.items() if name in (each.name for each in keys)]
+        advice = f" It belongs under [{'] or ['.join(tables)}]." if tables else ""
+        raise InputError(
+            f"unknown key {key!r}.{advice or did_you_mean(key, types)} A job has "
+            f"{', '.join(types)}."
         )
-        raise InputError(f"unknown key {key!r}.{advice} A job has {', '.join(known)}.")
-    return document
+    return _validate(document, types)
 
 
-def _tables(document: dict[str, Any], command: str) -> list[tuple[str, dict[str, Any]]]:
-    if command not in document:
-        return []
-    tables = checked({command: document[command]}, {command: list[dict]})[command]  # type: ignore[type-arg]
-    if len(tables) == 1:
-        return [(f"[{command}]", tables[0])]
-    return [(f"[[{command}]] number {n}", table) for n, table in enumerate(tables, 1)]
+def _keys_of(kind: type[Step]) -> list[Option]:
+    return [option for option in options_of(kind) if FLAG_ONLY not in option.marks]
 
 
-def _cluster_table(document: dict[str, Any]) -> dict[str, Any]:
-    return checked({"cluster": document.get("cluster", {})}, {"cluster": dict})["cluster"]
+def _read_table(table: dict[str, Any], keys: Sequence[Option], folder: Place) -> dict[str, Any]:
+    """The table's values as the flags would give them. Paths count from ``folder``."""
+    types = {key.name: _IN_TOML.get(key.type, key.type) for key in keys}
+    values = _validate(_with_underscores(table), types)
+    for key in keys:
+        if (value := values.get(key.name)) is None:
+            continue
+        if key.type is dict:
+            values[key.name] = flatten_settings(value)
+        elif key.is_path and isinstance(value, list):
+            values[key.name] = [_resolve(location, folder) for location in value]
+        elif key.is_path or (
+            PATH_IF_FOLDER in key.marks and place_of(_resolve(value, folder)).is_dir()
+        ):
+            values[key.name] = _resolve(value, folder)
+    return values
 
 
-def _required(values: dict[str, Any], key: str) -> Any:
-    if key not in values:
-        raise InputError(f"{key} is missing.")
-    return values[key]
+def _step(kind: type[Step], values: dict[str, Any], seed: int | None, earlier: list[Step]) -> Step:
+    """Make and check a step. What its table leaves out may come from the rest of the job."""
+    values = kind.expand_table(values)
+    for key in _keys_of(kind):
+        if key.name in values:
+            continue
+        if key.name == "seed" and seed is not None:
+            values[key.name] = seed
+        elif mark := next((mark for mark in key.marks if isinstance(mark, DefaultFrom)), None):
+            outputs = [str(step.outputs[0]) for step in earlier if step.name() == mark.command]
+            if len(outputs) != 1:
+                raise InputError(
+                    f"{key.name} is missing. Leave it out only after a single [{mark.command}]."
+                )
+            values[key.name] = outputs[0] if key.type is str else outputs
+        elif key.is_required or REQUIRED_KEY in key.marks:
+            raise InputError(f"{key.name} is missing.")
+    step = from_values(kind, values)
+    step.check()
+    return step
+
+
+def _validate(table: Mapping[str, Any], types: Mapping[str, Any]) -> dict[str, Any]:
+    """The table with values of the given types. Any key may be left out."""
+    fields: dict[str, Any] = {key: (kind, None) for key, kind in types.items()}
+    model = create_model("Table", __config__=ConfigDict(strict=True, extra="forbid"), **fields)
+    try:
+        return model.model_validate(table).model_dump(exclude_unset=True)
+    except ValidationError as failure:
+        error = failure.errors()[0]
+    key, expected = str(error["loc"][0]), error["type"].removesuffix("_type").removesuffix("ing")
+    if error["type"] == "extra_forbidden":
+        problem = f"unknown key {key!r}.{did_you_mean(key, types)} The keys are {', '.join(types)}."
+    elif error["type"] == "too_short":
+        problem = f"{key} is an empty list. Fill it, or leave the key out."
+    elif expected in _NOUNS:
+        found = _NOUNS.get(type(error["input"]).__name__, "a date")
+        problem = f"{key} must be {_NOUNS[expected]}, not {found}."
+    else:
+        problem = f"{key}: {error['msg']}."
+    raise InputError(problem)
+
+
+def _with_underscores(table: dict[str, Any]) -> dict[str, Any]:
+    """The table with ``_`` in its keys, which may be written with ``-`` as the flags are."""
+    keys = [key.replace("-", "_") for key in table]
+    for key in keys:
+        if keys.count(key) > 1:
+            raise InputError(f"{key} is given twice. Give it once.")
+    return dict(zip(keys, table.values(), strict=True))
+
+
+def _resolve(location: str, folder: Place) -> str:
+    if not location:
+        raise InputError("a path is empty.")
+    if is_url(location):
+        return str(place_of(location))
+    if location.startswith(("~", "/")):
+        return os.path.expanduser(location)  # noqa: PTH111
+    return str(folder / location)
+
+
+def _overridden(cluster: dict[str, Any], flags: Computing) -> Computing:
+    """``[cluster]`` with the flags over it. Flags that pick another cluster replace its choice."""
+    given = {key: value for key, value in asdict(flags).items() if value is not None}
+    if (given.keys() & {"workers", "memory_limit"} and "scheduler" in cluster) or flags.scheduler:
+        keeps = _TLS_KEYS if (flags.scheduler or "").startswith("tls://") else ()
+        cluster = {k: v for k, v in cluster.items() if k not in _WHICH_CLUSTER or k in keeps}
+    return Computing(**cluster | given)
 
 
 def _check_outputs(steps: list[Step]) -> None:
@@ -214,4 +219,4 @@ def _check_outputs(steps: list[Step]) -> None:
     for step in steps:
         read |= set(map(place_of, step.inputs))
         if lost := read.intersection(step.outputs):
-            raise InputError(f"{lost.pop()} is an input, and [{step.command}] would replace it.")
+            raise InputError(f"{lost.pop()} is an input, and [{step.name()}] would replace it.")

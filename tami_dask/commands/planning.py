@@ -1,17 +1,20 @@
 """``submit --dry-run``: what each step of a job would take, from sizes alone."""
 
 import operator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
 
-from tami_dask.commands.data import Data, Input
+from dask.utils import format_bytes
+
+from tami_dask.commands.commands import Step
 from tami_dask.commands.evaluate import Evaluate
 from tami_dask.commands.explain import Explain
 from tami_dask.commands.fit import Fit
 from tami_dask.commands.ingest import Ingest
 from tami_dask.commands.predict import Predict
-from tami_dask.commands.running import check_job
-from tami_dask.commands.steps import Job, Step
+from tami_dask.commands.runner import Job, check_job
+from tami_dask.commands.runs import Data, Input
 from tami_dask.data.bags import BLOCK_BYTES
 from tami_dask.data.errors import InputError, held_messages
 from tami_dask.data.schema import Schema
@@ -21,7 +24,7 @@ from tami_dask.models.base import BagModel
 from tami_dask.models.classifier import SVMModel
 from tami_dask.models.sizes import Sizes, planned_vector
 from tami_dask.store.manifests import read_manifest
-from tami_dask.store.places import place_of
+from tami_dask.store.places import free_bytes, place_of
 
 # The peaks in docs/performance.md, less the libraries, come to fewer blocks than these.
 _BLOCKS_TO_INGEST, _BLOCKS_OTHERWISE = 12, 8
@@ -33,23 +36,27 @@ _GROWTH, _POST_BYTES, _POSTS_PER_BAG = 3, 200, 20
 
 @dataclass(frozen=True)
 class Needs:
+    """The memory and disk that a step takes, in bytes."""
+
     task_memory: int
     """With the worker's libraries."""
     work_disk: int = 0
     output_disk: int = 0
 
     def __or__(self, other: "Needs") -> "Needs":
-        """Of one after the other, where the first's work files stay."""
+        """The needs of one piece of work after another, while the first's work files stay."""
         memory = max(self.task_memory, other.task_memory)
         return Needs(memory, self.work_disk + other.work_disk, self.output_disk + other.output_disk)
 
 
 @dataclass(frozen=True)
 class Source:
+    """The sizes of a data set that a step reads."""
+
     sizes: Sizes
     shard_bytes: int
     file_bytes: int | None
-    """If it is files that the step reads."""
+    """None for a store."""
     is_guessed: bool
 
 
@@ -61,16 +68,50 @@ class Plan:
 
 
 def plan_job(job: Job) -> list[Plan]:
-    """It also finds any input that is missing and that no earlier step writes."""
+    """A plan for each step. An input that is missing, and that no step writes, is an error."""
     check_job(job)
     plans: list[Plan] = []
     with held_messages():  # The run will say them.
         for step in job.steps:
             if isinstance(step, Predict | Explain) and _writer_of(step.model, Fit, plans) is None:
                 read_manifest(place_of(step.model), "model")
-            sources = [_source(data, step, plans) for data in step.sources]
+            sources = [_source(data, step, plans) for data in step.datasets]
             plans.append(Plan(step, sources, _needs(step, sources)))
     return plans
+
+
+def plan_lines(job: Job, plans: Sequence[Plan]) -> Iterator[str]:
+    """What ``--dry-run`` prints."""
+    resources = job.resources
+    local = f"{resources.workers or 'one per core'} of {resources.memory_limit or 'equal shares'}"
+    by_size = "this process, or a local cluster once the data is large"
+    where = resources.scheduler or (
+        f"local workers, {local}" if resources.wants_local_cluster else by_size
+    )
+    yield f"cluster   {where}"
+    yield f"work dir  {job.work_dir or 'a temporary folder'}"
+    for number, plan in enumerate(plans, 1):
+        step, needs = plan.step, plan.needs
+        yield f"\n{number}. {step.name()}"
+        for data, source in zip(step.datasets, plan.sources, strict=True):
+            size = source.sizes.nbytes if source.file_bytes is None else source.file_bytes
+            bags = "" if source.is_guessed else f", {source.sizes.n_bags:,} bags"
+            yield f"   reads            {data.name} ({format_bytes(size)}{bags})"
+        yield from (f"   writes           {output}" for output in step.outputs)
+        if isinstance(step, Fit):
+            yield f"   method           {step.method}"
+        yield f"   memory per task  {format_bytes(needs.task_memory)}, with the libraries"
+        yield (
+            f"   disk             {format_bytes(needs.work_disk)} of work files, "
+            f"{format_bytes(needs.output_disk)} of results"
+        )
+    work_disk = max(plan.needs.work_disk for plan in plans)
+    yield f"\nmemory per task  {format_bytes(max(plan.needs.task_memory for plan in plans))}"
+    disk = work_disk + sum(plan.needs.output_disk for plan in plans)
+    free = "" if (room := free_bytes(job.work_dir)) is None else f"; {format_bytes(room)} is free"
+    yield f"disk             {format_bytes(disk)}{free}"
+    if any(source.is_guessed for plan in plans for source in plan.sources):
+        yield "These are rough: files are taken for text until they have been ingested."
 
 
 def _writer_of(location: str, kind: type[Step], plans: list[Plan]) -> Plan | None:

@@ -1,43 +1,38 @@
 """``predict``: a model and data to a table of predictions."""
 
+from __future__ import annotations
+
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING
 
-import numpy as np
-
-from tami_dask.commands.runs import Run
-from tami_dask.commands.steps import DataStep
-from tami_dask.commands.tables import Block, TableOutput
-from tami_dask.data.classes import spell_all
+from tami_dask.commands.commands import TableStep
 from tami_dask.data.errors import inform
-from tami_dask.engine.corpus import Corpus
-from tami_dask.models.calibration import Calibration
-from tami_dask.models.metrics import decide
+
+if TYPE_CHECKING:
+    from tami_dask.commands.runs import Workspace
+    from tami_dask.commands.tables import Block
+    from tami_dask.models.calibration import Calibration
 
 
-@dataclass(frozen=True)
-class Predict(DataStep):
-    command = "predict"
+@dataclass(kw_only=True)
+class Predict(TableStep):
+    """Label bags with a model.
 
-    model: str
-    raw: bool = False
+    Gives a row for each bag: bag, prediction, score, and probabilities if the model has them.
+    """
 
-    @property
-    def inputs(self) -> list[str]:
-        return [self.model, *super().inputs]
+    def run(self, workspace: Workspace) -> bool:
+        import numpy as np
 
-    def settings(self) -> dict[str, Any]:
-        return super().settings() | ({"raw": True} if self.raw else {})
+        from tami_dask.data.classes import spell_all
+        from tami_dask.engine.corpus import Corpus
+        from tami_dask.models.metrics import decide
 
-    def check(self) -> None:
-        self._output()
-
-    def carry_out(self, run: Run) -> bool:
-        model = run.load_model(self.model)
-        store, engine = run.open(self.data, model.method_.schema_)
-        engine = engine.resuming("prediction", run.input_digests)
-        scored = model.score_blocks(Corpus.of_store(store), engine, self.data.name)
+        model = workspace.load_model(self.model)
+        store, engine = workspace.open(self.datasets[0], model.method_.schema_)
+        engine = engine.resuming("prediction", workspace.input_digests)
+        scored = model.score_blocks(Corpus.of_store(store), engine, self.data)
         class_names = spell_all(model.class_order_)
         positive = model.positive_code_
         if model.calibration_ is not None:
@@ -54,15 +49,13 @@ class Predict(DataStep):
                         block[f"probability_{class_names[positive]}"] = probabilities[:, positive]
                 yield block
 
-        return self._output().write(blocks())
-
-    def _output(self) -> TableOutput:
-        inputs = self.data.all_locations
-        return TableOutput.at(self.out, inputs=inputs, overwrite=self.overwrite, raw=self.raw)
+        return self.table().write(blocks())
 
 
 def _remark(calibration: Calibration, class_names: list[str], positive: int | None) -> str:
     """Why a predicted class need not be the most probable one."""
+    import numpy as np
+
     remark = "The column probability is the predicted class's."
     if positive is None:
         return f"{remark} Predictions follow the scores, so another class may be more probable."

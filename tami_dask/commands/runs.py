@@ -1,19 +1,29 @@
-"""What a step has while it runs: a work folder, an engine, and a place in the run's record."""
+"""What a step works with: its data as a store, an engine on the run's cluster, a work folder."""
 
-from collections.abc import Iterator
+from __future__ import annotations
+
+import json
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
-from tami_dask.commands.data import Data, Input
+from tami_dask.data.errors import InputError, notify
 from tami_dask.data.schema import Schema
 from tami_dask.engine.clusters import Resources, open_executor
 from tami_dask.engine.engine import Engine
 from tami_dask.engine.executors import Executor, InProcess
 from tami_dask.engine.progress import Progress
 from tami_dask.engine.scratch import SHARING_HINT, Scratch, mode_in, work_folder
+from tami_dask.io.destinations import write_temporary
+from tami_dask.io.files import Files
+from tami_dask.io.formats.batches import NO_COLUMN, ReadOptions
+from tami_dask.io.formats.column_names import is_among
+from tami_dask.io.groups import no_such_groups
+from tami_dask.io.layout import Layout
 from tami_dask.store.bag_store import BagStore
+from tami_dask.store.manifests import is_zarr
 from tami_dask.store.model_store import model_digest
 from tami_dask.store.places import Place, place_of
 
@@ -23,8 +33,54 @@ if TYPE_CHECKING:
 SHARING_REMEDY = f"Give a --work-dir that all workers share. {SHARING_HINT}"
 
 
+@dataclass(frozen=True)
+class Workspace:
+    """What `Step.run` is given."""
+
+    cluster: Cluster
+    progress: Progress
+    folder: Place
+    keeps_work: bool = False
+    """Whether a later run gets the same folder, so that tasks leave checkpoints."""
+    is_job_file: bool = False
+    """Whether the step is a table of a job file, and no command of its own."""
+    input_digests: dict[str, str] = field(default_factory=dict)
+    """The digest of each input that the step has opened, for the run's record."""
+
+    def engine(self, data_bytes: int) -> Engine:
+        """An engine for work of this size. The cluster starts now, if one is needed."""
+        executor = self.cluster.executor(data_bytes)
+        return Engine(executor, Scratch(self.folder), self.progress, keeps_work=self.keeps_work)
+
+    def open(
+        self, data: Data, model: Schema | None = None, *, keep_text: bool = False
+    ) -> tuple[BagStore, Engine]:
+        """The data as a store, read as ``model`` needs it, and the engine that suits its size."""
+        source = Input.of(data, model, keep_text=keep_text)
+        engine = self.engine(source.work_bytes)
+        store = source.open(engine)
+        self.input_digests[data.name] = store.digest
+        return store, engine
+
+    def load_model(self, location: str) -> BagModel:
+        from tami_dask.models.registry import load_model  # An ingest does without scikit-learn.
+
+        self.input_digests[location] = model_digest(place_of(location))
+        return load_model(location)
+
+
+@contextmanager
+def temporary_workspace(
+    resources: Resources, progress: Progress, beside: Place | None
+) -> Iterator[Workspace]:
+    """For work that is neither recorded nor resumed. Its folder is removed however it ends."""
+    chosen = resources.work_dir
+    with work_folder(chosen or beside, mode_in(chosen)) as folder, ExitStack() as cleanup:
+        yield Workspace(Cluster(resources, progress, folder, cleanup), progress, folder)
+
+
 class Cluster:
-    """Started when a step first needs it, and then kept for the later ones."""
+    """A run's cluster, started when a step first needs it and kept for the later steps."""
 
     def __init__(
         self, resources: Resources, progress: Progress, folder: Place, cleanup: ExitStack
@@ -43,38 +99,87 @@ class Cluster:
 
 
 @dataclass(frozen=True)
-class Run:
-    cluster: Cluster
-    progress: Progress
-    folder: Place
-    keeps_work: bool = False
-    input_digests: dict[str, str] = field(default_factory=dict)
-    """A step adds each input's as it learns it."""
+class Data:
+    """A store, or files with the way to read them."""
 
-    def engine(self, data_bytes: int) -> Engine:
-        executor = self.cluster.executor(data_bytes)
-        return Engine(executor, Scratch(self.folder), self.progress, keeps_work=self.keeps_work)
+    locations: Sequence[str]
+    options: ReadOptions = field(default_factory=ReadOptions)
+    layout: Layout = field(default_factory=Layout)
+    label_table: str | None = None
 
-    def open(
-        self, data: Data, model: Schema | None = None, *, keep_text: bool = False
-    ) -> tuple[BagStore, Engine]:
-        """The data as a store, read as ``model`` needs it, and the engine that suits its size."""
-        source = Input.of(data, model, keep_text=keep_text)
-        engine = self.engine(source.work_bytes)
-        store = source.open(engine)
-        self.input_digests[data.name] = store.digest
-        return store, engine
+    @property
+    def name(self) -> str:
+        return ", ".join(self.locations)
 
-    def load_model(self, location: str) -> "BagModel":
-        from tami_dask.models.registry import load_model  # An ingest does without scikit-learn.
+    @property
+    def all_locations(self) -> list[str]:
+        return [*self.locations, *filter(None, [self.label_table])]
 
-        self.input_digests[location] = model_digest(place_of(location))
-        return load_model(location)
+    def settings(self) -> dict[str, Any]:
+        """The options for reading that differ from the defaults, as JSON."""
+        found, usual = (
+            asdict(options) | asdict(layout.text) | asdict(layout) | {"text": None}
+            for options, layout in ((self.options, self.layout), (ReadOptions(), Layout()))
+        )
+        return json.loads(json.dumps({k: v for k, v in found.items() if v != usual[k]}))
+
+    def files(self, layout: Layout) -> Files:
+        return Files(self.locations, self.options, layout, self.label_table)
+
+    def store(self) -> BagStore | None:
+        """The store at this location. None for files, and for a store that gets other labels."""
+        first = place_of(self.locations[0])
+        is_relabelled = self.label_table is not None or self.options.default_label is not None
+        if len(self.locations) > 1 or not is_zarr(first) or is_relabelled:
+            return None
+        if replace(self.options, group_column=None) != ReadOptions() or self.layout != Layout():
+            notify(f"{first} is a store: options for reading files do not apply to it.")
+        store, column = BagStore.open(first), self.options.group_column
+        if column == NO_COLUMN:
+            return store.without_groups()
+        if column is not None and not is_among(column, [store.schema.roles.group]):
+            raise no_such_groups(str(first), column)
+        return store
 
 
-@contextmanager
-def passing_run(resources: Resources, progress: Progress, beside: Place | None) -> Iterator[Run]:
-    """A run without a record, whose work folder goes however it ends."""
-    chosen = resources.work_dir
-    with work_folder(chosen or beside, mode_in(chosen)) as folder, ExitStack() as cleanup:
-        yield Run(Cluster(resources, progress, folder, cleanup), progress, folder)
+@dataclass(frozen=True)
+class Input:
+    """Data that is ready to open: a store, or files and the layout to ingest them in."""
+
+    store: BagStore | None
+    files: Files | None = None
+    layout: Layout = field(default_factory=Layout)
+
+    @classmethod
+    def of(cls, data: Data, model: Schema | None = None, *, keep_text: bool = False) -> Input:
+        """Files are read as ``model`` needs them. A store has its text if it was made with it."""
+        if (store := data.store()) is not None:
+            return cls(store)
+        layout = replace(data.layout, text=replace(data.layout.text, keep_text=keep_text))
+        layout = replace(layout, dtype=None, like=model) if model else layout
+        if model and model.text and layout.text_settings != model.text:
+            raise InputError(
+                f"The model was made with {model.text}, and reads new text in the same way. Leave "
+                "out the options for text."
+            )
+        return cls(None, data.files(layout), layout)
+
+    @property
+    def work_bytes(self) -> int:
+        if self.files is not None:
+            return work_bytes(self.files, self.layout)
+        assert self.store is not None
+        return self.store.nbytes
+
+    def open(self, engine: Engine, phase: str = "ingest") -> BagStore:
+        """Files are ingested into the work folder, so all data takes one path from here on."""
+        if self.files is not None:
+            return write_temporary(self.files, self.layout, engine, phase)
+        assert self.store is not None
+        engine.executor.require_readable(self.store.path)
+        return self.store
+
+
+def work_bytes(files: Files, layout: Layout) -> int:
+    """The size that decides whether to start a cluster. A byte is far more work for an encoder."""
+    return files.nbytes * (1000 if layout.text_settings.encoder else 1)

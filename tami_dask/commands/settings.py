@@ -1,6 +1,7 @@
-"""``--set KEY=VALUE`` as Python values. ``KEY=a,b`` gives a list."""
+"""A model's settings as Python values, from ``--set`` or from a job file's table."""
 
 import re
+from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
@@ -10,6 +11,7 @@ _WORDS = {"true": True, "yes": True, "false": False, "no": False, "none": None}
 
 
 def parse_settings(assignments: list[str]) -> dict[str, Any]:
+    """The settings that ``--set KEY=VALUE`` gives. ``KEY=a,b`` gives a list."""
     settings: dict[str, Any] = {}
     for assignment in assignments:
         key, has_value, text = (part.strip() for part in assignment.partition("="))
@@ -31,6 +33,21 @@ def parse_settings(assignments: list[str]) -> dict[str, Any]:
         values = [_parse_pairs(item) if ":" in item else _parse_value(item) for item in items]
         settings[key] = values if len(values) > 1 else values[0]
     return settings
+
+
+def flatten_settings(settings: Mapping[str, Any], owner: str = "") -> dict[str, Any]:
+    """The settings in a TOML table, where ``svm.C`` is a nested table and None is ``"none"``."""
+    flat: dict[str, Any] = {}
+    for key, value in settings.items():
+        if isinstance(value, dict) and not key.endswith("class_weight"):
+            flat |= flatten_settings(value, f"{owner}{key}.")
+        elif key.endswith("positive"):  # A class may be called none.
+            flat[owner + key] = value
+        elif isinstance(value, list):
+            flat[owner + key] = [None if item == "none" else item for item in value]
+        else:
+            flat[owner + key] = None if value == "none" else value
+    return flat
 
 
 def _differ_in_names(items: list[str]) -> bool:

@@ -1,58 +1,67 @@
-"""``submit --detach``: handing a job to a process that outlives this one.
+"""``submit``: run a job file, print its plan, or hand it to a process of its own."""
 
-With a scheduler, that process runs on the scheduler's host. As a task it would start over with
-each worker that it lost, count towards that worker's failures, and report nothing without one.
-"""
+from __future__ import annotations
 
-import pickle
-from functools import partial
+import shlex
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Annotated
 
-from tami_dask.commands.running import check_job
-from tami_dask.commands.runs import SHARING_REMEDY
-from tami_dask.commands.steps import Job
-from tami_dask.data.errors import InputError, JobError
-from tami_dask.engine.clusters import open_executor
-from tami_dask.engine.detaching import start_beside_scheduler, start_detached
-from tami_dask.engine.progress import Progress
-from tami_dask.store.places import Place, place_of
+import typer
 
-_DRIVER = "tami_dask.commands.driver"
+from tami_dask.commands.commands import Computing, Utility
+from tami_dask.data.errors import InputError
+
+if TYPE_CHECKING:
+    from tami_dask.commands.display import LogDisplay
 
 
-def detach(job: Job, progress: Progress) -> None:
-    """Returns once the run is on record."""
-    check_job(job)
-    if job.resources.scheduler is None:
-        answer = start_detached(_DRIVER, pickle.dumps(job))
-    else:
-        answer = _start_on_cluster(job, progress)
-    if not answer:
-        raise JobError(
-            "The process that was to drive the job ended as it started. Check that its host has "
-            "600MB to spare, or submit without --detach to see the cause."
-        )
-    if (error := pickle.loads(answer)) is not None:
-        raise error
+@dataclass(kw_only=True)
+class Submit(Utility):
+    """Run a job file, or resume it.
 
+    The file's tables are commands, such as [ingest] and [fit], and their keys are the commands'
+    options. The options for computing below win over its [cluster] table.
+    """
 
-def _start_on_cluster(job: Job, progress: Progress) -> bytes:
-    from tami_dask.engine.dask_executor import DaskExecutor, talking_to
-    from tami_dask.engine.preflight import check_workers_share, scheduler_trouble
+    job_file: Annotated[str, typer.Argument(metavar="JOB.toml", help="The job to run.")]
+    detach: Annotated[
+        bool, typer.Option("--detach", help="Return at once, and let the job go on by itself.")
+    ] = False
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Check the job and print its plan. Run nothing.")
+    ] = False
+    overwrite: Annotated[
+        bool, typer.Option("--overwrite", help="Replace results of other data or settings.")
+    ] = False
+    computing: Computing = field(default_factory=Computing)
 
-    with open_executor(job.resources, 0, progress) as executor:
-        assert isinstance(executor, DaskExecutor)
-        assert job.work_dir
-        client = executor.watch.client
-        inputs = [place_of(name) for step in job.steps for name in step.inputs]
-        uses: dict[Place, bool] = {place: False for place in inputs if place.exists()}
-        uses |= dict.fromkeys([job.work_dir, *(output.parent for output in job.outputs)], True)
-        executor.watch.ask(partial(check_workers_share, folder=job.work_dir, remedy=SHARING_REMEDY))
-        with talking_to(client):
-            for place, writes in uses.items():
-                if trouble := scheduler_trouble(client, place, writes=writes):
-                    raise InputError(
-                        f"{trouble} It drives a detached job, so give it the same storage and "
-                        "credentials, or submit without --detach."
-                    )
-            order = pickle.dumps(job)
-            return bytes(client.run_on_scheduler(start_beside_scheduler, _DRIVER, order))
+    def run(self, display: LogDisplay) -> None:
+        from tami_dask.commands.display import print_result
+        from tami_dask.commands.driver import detach
+        from tami_dask.commands.job_files import read_job
+        from tami_dask.commands.planning import plan_job, plan_lines
+        from tami_dask.commands.runner import run_and_report
+
+        job = read_job(self.job_file, self.computing, overwrite=self.overwrite)
+        plans = plan_job(job)  # It also finds inputs that are missing.
+        if self.dry_run:
+            print_result("\n".join(plan_lines(job, plans)))
+            return
+        if self.detach:
+            if not all(step.outputs for step in job.steps):
+                raise InputError(
+                    f"{self.job_file}: a detached [evaluate] prints to no one. Give it an out or "
+                    "a report."
+                )
+            detach(job, display)
+            display.say(f"Follow it with: tami-dask status {shlex.quote(str(job.work_dir))}")
+        else:
+            run_and_report(job, display)
+        if job.work_dir is not None:
+            print_result(f"run    {job.work_dir}\nstate  {'running' if self.detach else 'done'}")
+
+    def head_start(self) -> AbstractContextManager[object]:
+        if self.detach or self.dry_run:
+            return nullcontext()
+        return self.computing.head_start(for_models=True)

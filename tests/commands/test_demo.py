@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 
 from tami_dask import load_model, open_store
-from tami_dask.commands import warm_up
 from tami_dask.commands.demo import digit_bags
+from tami_dask.commands.demo_command import WARM_UP
 
 
 def test_training_and_test_bags_share_no_image():
@@ -53,4 +53,4 @@ def test_the_demo_reports_what_its_models_score_and_its_next_commands_run(cli, t
 @pytest.mark.slow
 def test_the_warm_up_runs():
     """The demo would hide its failure, and only be slower."""
-    assert subprocess.run([sys.executable, "-m", warm_up.__name__], check=False).returncode == 0
+    assert subprocess.run(WARM_UP, check=False).returncode == 0

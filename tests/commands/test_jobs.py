@@ -9,10 +9,10 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from tami_dask import load_model, open_store
+from tami_dask.commands.commands import Computing
 from tami_dask.commands.job_files import read_job, record_of_job
-from tami_dask.commands.options import Computing
-from tami_dask.commands.run_records import RecordFile
-from tami_dask.commands.running import run_job
+from tami_dask.commands.records import RecordFile
+from tami_dask.commands.runner import run_job
 from tami_dask.data.errors import CancelledError
 from tami_dask.engine.progress import Progress
 from tami_dask.store import claims

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from tami_dask import TAMI, BagClassifier, InputError
-from tami_dask.commands.plot import plot_model
+from tami_dask.commands.info import plot_model
 from tami_dask.methods import density_peaks
 from tami_dask.models.registry import METHODS
 from tests.helpers import ROOT, labelled_bags, poor_model

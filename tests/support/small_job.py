@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from tami_dask.commands.job_files import record_of_job
-from tami_dask.commands.run_records import Record, RecordFile
+from tami_dask.commands.records import Record, RecordFile
 from tami_dask.store.places import Place, files_in, parts_below, write_whole
 
 N_FILES, ROWS_PER_BAG = 4, 10

@@ -25,7 +25,6 @@ from tami_dask.commands.commands import (
     Step,
     Utility,
     from_values,
-    options_of,
 )
 from tami_dask.commands.demo_command import Demo
 from tami_dask.commands.embed import Embed
@@ -79,7 +78,7 @@ def _run(kind: type[Command], values: dict[str, Any]) -> None:
 
     say: Callable[[str], None] = partial(print, file=sys.stderr)
     try:
-        for option in options_of(kind):
+        for option in kind.options():
             if option.type is dict:
                 values[option.name] = parse_settings(values[option.name] or [])
         command = from_values(kind, values)
@@ -126,7 +125,7 @@ def _as_function(kind: type[Command]) -> Callable[..., None]:
     def function(**values: Any) -> None:
         _run(kind, values)
 
-    parameters = [_parameter(o) for o in options_of(kind) if KEY_ONLY not in o.marks]
+    parameters = [_parameter(o) for o in kind.options() if KEY_ONLY not in o.marks]
     function.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
     function.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
     return function

@@ -303,6 +303,10 @@ class Command:
     def name(cls) -> str:
         return cls.__name__.lower()
 
+    @classmethod
+    def options(cls) -> list[Option]:
+        return options_of(cls)  # type: ignore[arg-type]  # mypy doubts that a class has a hash.
+
     @property
     def prints_rows(self) -> bool:
         """Whether it streams a table to standard output as it works."""
@@ -357,7 +361,7 @@ class Step(Command, ABC):
     @property
     def given_outputs(self) -> list[str]:
         """The paths that it writes, as they were given."""
-        given = (getattr(self, o.name) for o in options_of(type(self)) if OUTPUT in o.marks)
+        given = (getattr(self, o.name) for o in self.options() if OUTPUT in o.marks)
         return [location for location in given if location is not None]
 
     @property
@@ -376,7 +380,7 @@ class Step(Command, ABC):
         """JSON for the run's record: the options, other than paths, that differ from defaults."""
         return self.datasets[0].settings() | {
             option.name: value
-            for option in options_of(type(self))
+            for option in self.options()
             if not (option.group or option.is_path or option.type is dict)
             and FLAG_ONLY not in option.marks
             and (value := getattr(self, option.name)) != option.default
@@ -494,7 +498,7 @@ def from_values(kind: type[_Command], values: Mapping[str, Any]) -> _Command:
     """Make a command from the values of its options, those of its groups among them."""
     own, hints = dict(values), get_type_hints(kind)
     groups: dict[str, dict[str, Any]] = {}
-    for option in options_of(kind):
+    for option in kind.options():
         if option.group and option.name in own:
             groups.setdefault(option.group, {})[option.name] = own.pop(option.name)
     return kind(**own, **{name: hints[name](**group) for name, group in groups.items()})

@@ -86,7 +86,7 @@ def record_of_job(location: str) -> Place:
     with blaming(location):
         document, outputs = _read_document(file), []
         for kind in STEPS:
-            keys = [option.name for option in options_of(kind) if OUTPUT in option.marks]
+            keys = [option.name for option in kind.options() if OUTPUT in option.marks]
             for table in document.get(kind.name(), []):
                 outputs += places(table, keys)
         chosen = places(document.get("cluster", {}), ["work_dir"])
@@ -118,7 +118,7 @@ def _read_document(file: Place) -> dict[str, Any]:
 
 
 def _keys_of(kind: type[Step]) -> list[Option]:
-    return [option for option in options_of(kind) if FLAG_ONLY not in option.marks]
+    return [option for option in kind.options() if FLAG_ONLY not in option.marks]
 
 
 def _read_table(table: dict[str, Any], keys: Sequence[Option], folder: Place) -> dict[str, Any]:

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from tami_dask import BagClassifier
-from tami_dask.commands import files
+from tami_dask.store import publishing
 from tests.helpers import labelled_bags, write_table
 
 BAGS, Y = labelled_bags(12)
@@ -36,7 +36,7 @@ def fill(monkeypatch):
                 os.dup2(full.fileno(), file.fileno())
 
         monkeypatch.setattr(io, "open", opening)
-        monkeypatch.setattr(files._NamingFile, "__init__", filled_file, raising=False)
+        monkeypatch.setattr(publishing._NamingFile, "__init__", filled_file, raising=False)
 
     return fill
 

@@ -1,4 +1,4 @@
-"""The Python functions that give a corpus."""
+"""`read_bags`, `ingest` and `as_corpus`: the Python functions that make a corpus."""
 
 import os
 from collections.abc import Iterable, Sequence
@@ -43,7 +43,7 @@ def read_bags(
     >>> corpus[0].shape, corpus[0].nnz, corpus.texts(1)
     ((2, 262144), 6, ['Tea!'])
     """
-    read_options, text = _sorted_out(options)
+    read_options, text = _split_options(options)
     layout = Layout(np.dtype(dtype).name, sparse, text=text)
     corpus = load_source(_source_of(source, read_options, layout, labels, groups, ids), layout)
     return corpus, corpus.labels
@@ -80,7 +80,7 @@ def ingest(
     (2, [[4.0, 5.0]], ['no', 'yes'])
     >>> folder.cleanup()
     """
-    read_options, text = _sorted_out(options)
+    read_options, text = _split_options(options)
     dtype = dtype if dtype is None else np.dtype(dtype).name
     layout = Layout(dtype, sparse, parse_size("shard_size", shard_size), text)
     destination = Destination(place_of(out), "store", overwrite)
@@ -111,7 +111,7 @@ def as_corpus(bags: Any, like: Schema | None = None) -> Corpus:
     return replace(load_source(BagsInMemory(bags, ids=ids), layout), has_ids=ids is not None)
 
 
-def _sorted_out(options: dict[str, Any]) -> tuple[ReadOptions, TextOptions]:
+def _split_options(options: dict[str, Any]) -> tuple[ReadOptions, TextOptions]:
     for_reading, for_text = ([f.name for f in fields(kind)] for kind in (ReadOptions, TextOptions))
     if unknown := options.keys() - {*for_reading, *for_text}:
         name = min(unknown)

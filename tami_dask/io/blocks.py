@@ -16,13 +16,13 @@ from tami_dask.engine.scratch import Scratch
 from tami_dask.engine.shards import Shard
 from tami_dask.io.formats.batches import BadRows, Batch, Piece
 from tami_dask.io.grouping import (
-    Places,
+    PieceSources,
+    as_runs,
     check_sizes,
-    digests_of,
-    merged,
-    naming_places,
-    runs_of,
-    shortened,
+    hash_ids,
+    locating_errors,
+    merge_adjacent,
+    short_hashes,
 )
 from tami_dask.text.features import final_bytes
 from tami_dask.text.splitting import split_texts
@@ -31,38 +31,42 @@ _LARGE_BAGS_REPORTED = 32
 
 
 @dataclass(frozen=True)
-class Kind:
-    """What all the runs of a block have in common."""
+class BlockMeta:
+    """The schema and other properties that all the runs of a block share."""
 
     schema: Schema
-    """For raw text, the one that it will have."""
+    """For raw text, the schema that it will have as features."""
     is_raw_text: bool
     has_ids: bool
     has_named_groups: bool
     is_width_open: bool
     roles: Roles
-    doubtful_columns: tuple[str | None, ...] | None = field(compare=False)
+    unconfirmed_columns: tuple[str | None, ...] | None = field(compare=False)
     source: str = field(compare=False)
 
 
 @dataclass(frozen=True)
 class Block:
-    """Saved runs, and what the calling process needs to plan the shards."""
+    """A saved block of runs, with what the calling process needs to plan the shards."""
 
     shard: Shard
-    kind: Kind
-    places: Places
+    meta: BlockMeta
+    places: PieceSources
     n_instances: int
     nbytes: Array
-    """What each run will take in the store."""
-    digests: Array | None
+    """The bytes that each run will take in the store."""
+    hashes: Array | None
+    """The hash of each run's id, or None if there are no ids."""
     large_bags: dict[str, Array]
-    """The instances and bytes that the largest bags have here."""
+    """By id, the number of instances and bytes that the largest bags have in this block."""
     rounding: Array | None
+    """`RoundingCheck.extremes`."""
 
 
 @dataclass(frozen=True)
 class BlockReader:
+    """Reads numbered pieces, and saves their runs in blocks of about ``block_bytes``."""
+
     dtype: str
     sparse: bool | None
     text: TextSettings
@@ -75,15 +79,15 @@ class BlockReader:
 
     def blocks(self, pieces: Iterable[tuple[int, Piece]]) -> Iterator[Block]:
         batches = ((number, batch) for number, piece in pieces for batch in piece.read())
-        for kind, alike in groupby(batches, lambda numbered: self._kind_of(numbered[1])):
+        for meta, alike in groupby(batches, lambda numbered: self._meta_of(numbered[1])):
             places: dict[int, tuple[str, str]] = {}
-            rounding = RoundingWatch()
-            with naming_places(places):
-                all_runs = self._converted(alike, kind, places, rounding)
+            rounding = RoundingCheck()
+            with locating_errors(places):
+                all_runs = self._converted(alike, meta, places, rounding)
                 for runs in cut_by_bytes(all_runs, self.block_bytes):
-                    yield self._saved(runs, kind, places, rounding)
+                    yield self._saved(runs, meta, places, rounding)
 
-    def _kind_of(self, batch: Batch) -> Kind:
+    def _meta_of(self, batch: Batch) -> BlockMeta:
         check_width(batch)
         is_raw_text, found = batch.bags.is_raw_text, batch.schema
         if is_raw_text:
@@ -93,51 +97,53 @@ class BlockReader:
             schema = replace(found, dtype=self.dtype, sparse=is_sparse)
         schema = replace(schema, roles=batch.roles)
         has_ids = "ids" in batch.bags.columns
-        return Kind(
+        return BlockMeta(
             schema,
             is_raw_text,
             has_ids,
             batch.needs_one_group,
             batch.is_width_open,
             batch.roles,
-            batch.doubtful_columns,
+            batch.unconfirmed_columns,
             batch.source,
         )
 
     def _converted(
         self,
         batches: Iterable[tuple[int, Batch]],
-        kind: Kind,
+        meta: BlockMeta,
         places: dict[int, tuple[str, str]],
-        rounding: RoundingWatch,
+        rounding: RoundingCheck,
     ) -> Iterator[Bags]:
         bags_before = 0
         for piece, batch in batches:
             bags_before = bags_before if piece in places else 0
             places[piece] = batch.source, batch.unit
-            checked = without_bad_values(batch, kind.schema, self.skip_bad_rows, bags_before)
+            checked = without_bad_values(batch, meta.schema, self.skip_bad_rows, bags_before)
             bags_before += len(batch.bags)
-            runs = runs_of(checked, piece)
-            if len(runs) and not kind.is_raw_text:
-                runs = kind.schema.conform(runs)
+            runs = as_runs(checked, piece)
+            if len(runs) and not meta.is_raw_text:
+                runs = meta.schema.conform(runs)
                 rounding.compare(checked.bags.instances, runs.instances)
             yield runs
 
-    def _saved(self, runs: Bags, kind: Kind, places: Places, rounding: RoundingWatch) -> Block:
-        runs = merged(runs) if kind.has_ids else runs
-        if kind.is_raw_text and self.text.split:
+    def _saved(
+        self, runs: Bags, meta: BlockMeta, places: PieceSources, rounding: RoundingCheck
+    ) -> Block:
+        runs = merge_adjacent(runs) if meta.has_ids else runs
+        if meta.is_raw_text and self.text.split:
             runs = _split(runs, self.text.split)
         nbytes = final_bytes(runs, self.text)
         check_sizes(runs, nbytes)
-        digests = digests_of(runs.columns["ids"]) if kind.has_ids else None
+        hashes = hash_ids(runs.columns["ids"]) if meta.has_ids else None
         return Block(
             self.scratch.save(runs),
-            kind,
+            meta,
             dict(places),
             int(runs.offsets[-1]),
             nbytes,
-            digests,
-            {} if digests is None else _large_bags(runs, digests, nbytes),
+            hashes,
+            {} if hashes is None else _large_bags(runs, hashes, nbytes),
             rounding.extremes,
         )
 
@@ -147,8 +153,8 @@ def _split(runs: Bags, unit: str) -> Bags:
     return Bags.of_texts(parts, offsets_of(counts)[runs.offsets], runs.columns)
 
 
-def _large_bags(runs: Bags, digests: Array, nbytes: Array) -> dict[str, Array]:
-    _, first, bag = np.unique(shortened(digests), return_index=True, return_inverse=True)
+def _large_bags(runs: Bags, hashes: Array, nbytes: Array) -> dict[str, Array]:
+    _, first, bag = np.unique(short_hashes(hashes), return_index=True, return_inverse=True)
     totals = np.array([np.bincount(bag, runs.sizes), np.bincount(bag, nbytes)], dtype=np.int64)
     largest = np.argsort(totals)[:, -_LARGE_BAGS_REPORTED:].ravel()
     return {runs.columns["ids"][first[index]]: totals[:, index].copy() for index in largest}
@@ -163,10 +169,14 @@ def check_width(batch: Batch) -> None:
 
 
 def without_bad_values(batch: Batch, schema: Schema, skip: bool | None, bags_before: int) -> Batch:
-    """``skip`` is None for data that has no rows to skip. Bags without ids go by their number."""
+    """Reject the rows with NaN, infinity or values too large for the schema's dtype.
+
+    ``skip`` is None for data in memory, which has no rows to skip. ``bags_before`` numbers bags
+    without ids in messages.
+    """
     bags, bad_rows = batch.bags, BadRows(batch.source, bool(skip), batch.unit)
-    if schema.feature_names is None and batch.doubtful_columns:  # Without a header: as options do.
-        schema = replace(schema, feature_names=tuple(n or "?" for n in batch.doubtful_columns))
+    if schema.feature_names is None and batch.unconfirmed_columns:  # No header: use positions.
+        schema = replace(schema, feature_names=tuple(n or "?" for n in batch.unconfirmed_columns))
     is_kept = None
     for row, fault in bad_values(bags, schema, bags_before):
         if skip is None:
@@ -180,10 +190,11 @@ def without_bad_values(batch: Batch, schema: Schema, skip: bool | None, bags_bef
     return replace(batch, bags=bags.where(is_kept), lines=lines)
 
 
-class RoundingWatch:
+class RoundingCheck:
     """Finds columns, such as timestamps, that vary too little for their size to survive float32."""
 
     def __init__(self) -> None:
+        # Of shape (3, features): the maximum, the negated minimum and the largest rounding error.
         self.extremes: Array | None = None
 
     def compare(self, exact: object, rounded: object) -> None:

@@ -1,4 +1,4 @@
-"""Where ingested bags end up: in a new store, at the end of an old one, or in memory."""
+"""Run both ingest passes, into a new store, onto the end of an existing one, or into memory."""
 
 from dataclasses import asdict, replace
 
@@ -9,9 +9,9 @@ from tami_dask.data.errors import InputError, OccupiedError
 from tami_dask.engine.corpus import Corpus, open_store
 from tami_dask.engine.engine import Engine
 from tami_dask.io.files import Files
-from tami_dask.io.first_pass import Existing, Spool, already_there, spool
+from tami_dask.io.first_pass import ExistingStore, FirstPass, duplicate_id_error, read_source
 from tami_dask.io.formats.registry import Input
-from tami_dask.io.grouping import digests_of, find
+from tami_dask.io.grouping import hash_ids, search_hashes
 from tami_dask.io.layout import Layout
 from tami_dask.io.second_pass import write_shards
 from tami_dask.io.sources import Identity, Source
@@ -25,10 +25,11 @@ from tami_dask.store.records import Record
 
 
 def load_source(source: Source, layout: Layout, engine: Engine | None = None) -> Corpus:
+    """Read a source into a corpus in memory."""
     engine = engine or Engine()
-    spooled = spool(source, layout, engine)
-    shards = [written.shard for written in write_shards(spooled, layout, engine)]
-    return Corpus.in_memory(shards, spooled.runs.schema)
+    first_pass = read_source(source, layout, engine)
+    shards = [written.shard for written in write_shards(first_pass, layout, engine)]
+    return Corpus.in_memory(shards, first_pass.runs.schema)
 
 
 def write_source(
@@ -39,7 +40,7 @@ def write_source(
     *,
     append: bool = False,
 ) -> bool:
-    """Make a store, or with ``append`` add to it if it exists. False if it was there already."""
+    """Write a store, or with ``append`` add to one. Returns False if it had these bags already."""
     destination.check()
     path = destination.path
     before = read_manifest(path, "store") if path in source.places else None
@@ -60,34 +61,34 @@ def write_source(
     if is_there and read_manifest(path, "store")["format_version"] == FORMAT_VERSION:
         return False
     engine = engine.resuming("ingest", work)
-    spooled = spool(source, layout, engine)
+    first_pass = read_source(source, layout, engine)
     if is_there:
-        _check_read_alike(BagStore.open(path), spooled)
+        _check_read_alike(BagStore.open(path), first_pass)
         return False
-    history = _history(source, spooled, files, appends)
-    shards = _final_shards(spooled, layout, engine)
+    history = _history(source, first_pass, files, appends)
+    shards = _final_shards(first_pass, layout, engine)
     with engine.progress.stage("saving"), destination.draft(folders_of(shards)) as draft:
         if before is not None:
             check_unchanged(path, before)
-        write_store(draft, shards, spooled.runs.schema, origin, *history)
+        write_store(draft, shards, first_pass.runs.schema, origin, *history)
     return True
 
 
 def write_temporary(
     source: Source, layout: Layout, engine: Engine, phase: str = "ingest"
 ) -> BagStore:
-    """A store that stays in the scratch space. Several of one run each need a ``phase``."""
+    """Write a store in the scratch space. Each such store of one run needs its own ``phase``."""
     if engine.keeps_work:  # Otherwise the files need not be read for a digest.
         origin = _origin(source.identity(engine), layout)
         engine = engine.resuming(phase, [origin, _paths(source)])
     assert engine.scratch.folder
-    spooled = spool(source, layout, engine)
-    shards = list(write_shards(spooled, layout, engine))
-    return BagStore.in_place(engine.scratch.folder, shards, spooled.runs.schema)
+    first_pass = read_source(source, layout, engine)
+    shards = list(write_shards(first_pass, layout, engine))
+    return BagStore.in_place(engine.scratch.folder, shards, first_pass.runs.schema)
 
 
 def layout_for(destination: Destination, layout: Layout, *, append: bool) -> Layout:
-    """Bags that join a store are kept as it keeps them."""
+    """``layout``, or when appending, the store's layout. Conflicting options are an error."""
     if append and destination.overwrite:
         raise InputError("--append adds to a store, and --overwrite replaces it. Give one of them.")
     destination.check()
@@ -130,22 +131,22 @@ def _append(
                 f"{path} already has the bags of {files[digest]}, so nothing was added."
             )
     engine.executor.require_readable(path)
-    taken = np.sort(np.concatenate(list(engine.map_column("ids", digests_of, store, "ids"))))
+    taken = np.sort(np.concatenate(list(engine.map_column("ids", hash_ids, store, "ids"))))
     if isinstance(source, Files):
         _check_other_names(source.inputs, taken)
     engine = engine.resuming("ingest", [origin, _paths(source), before["digest"]])
-    spooled = spool(source, layout, engine, Existing(len(store), taken))
-    history = _history(source, spooled, files, appends)
-    shards = _final_shards(spooled, layout, engine)
+    first_pass = read_source(source, layout, engine, ExistingStore(len(store), taken))
+    history = _history(source, first_pass, files, appends)
+    shards = _final_shards(first_pass, layout, engine)
     with engine.progress.stage("saving"):
-        append_store(path, before, shards, spooled.runs.schema, origin, *history)
+        append_store(path, before, shards, first_pass.runs.schema, origin, *history)
     return True
 
 
-def _check_read_alike(store: BagStore, spooled: Spool) -> None:
-    """Since an earlier format, the same files may give groups, or other columns or rows."""
-    old, new = store.schema, spooled.runs.schema
-    if (old, old.roles, store.n_instances) != (new, new.roles, spooled.census.n_instances):
+def _check_read_alike(store: BagStore, first_pass: FirstPass) -> None:
+    """Raise OccupiedError if a store of an earlier format got other data from the same files."""
+    old, new = store.schema, first_pass.runs.schema
+    if (old, old.roles, store.n_instances) != (new, new.roles, first_pass.bag_index.n_instances):
         raise OccupiedError(
             f"{store.path} holds a store that an earlier version made, which read other groups, "
             "features or rows from this data. Choose another path, or replace it with --overwrite "
@@ -154,20 +155,22 @@ def _check_read_alike(store: BagStore, spooled: Spool) -> None:
 
 
 def _check_other_names(inputs: list[Input], taken: Array) -> None:
-    """A file's id begins with its folder only if the files read with it make that needful."""
+    """Refuse a bag that the store has under its other id, with or without the folder's name."""
     others = {
         found.bag.rpartition("/")[2]
         if "/" in found.bag
-        else f"{found.home.name}/{found.bag}": found
+        else f"{found.parent_folder.name}/{found.bag}": found
         for found in inputs
         if found.bag is not None
     }
     names = np.array(list(others), dtype=object)
-    if found_names := names[find(digests_of(names), taken)[0]].tolist():
-        raise already_there(others[found_names[0]].path, found_names[0])
+    if found_names := names[search_hashes(hash_ids(names), taken)[0]].tolist():
+        raise duplicate_id_error(others[found_names[0]].path, found_names[0])
 
 
 def _origin(identity: Identity | None, layout: Layout) -> str | None:
+    """The digest of a source and its settings that a store records, to recognise a repeat."""
+
     def without_commit(fields: list[tuple[str, object]]) -> dict[str, object]:
         """An encoder's fingerprint identifies it, whichever commit has its files."""
         found = {name: value for name, value in fields if name != "commit"}
@@ -180,12 +183,12 @@ def _origin(identity: Identity | None, layout: Layout) -> str | None:
 
 
 def _paths(source: Source) -> list[str]:
-    """A store is the same wherever its files lay, but checkpoints name them."""
+    """The source's paths. Checkpoints depend on them, though the store's origin does not."""
     return list(map(str, source.places))
 
 
-def _final_shards(spooled: Spool, layout: Layout, engine: Engine) -> list[Written]:
-    shards = list(write_shards(spooled, layout, engine))
+def _final_shards(first_pass: FirstPass, layout: Layout, engine: Engine) -> list[Written]:
+    shards = list(write_shards(first_pass, layout, engine))
     # Nothing else reads them before they are the store, and they may have lain there for days.
     records = [written.shard.record for written in shards]
     list(engine.without_checkpoints().run("checking", Record.check, records, "shards", _one))
@@ -197,11 +200,11 @@ def _one(_: object) -> int:
 
 
 def _history(
-    source: Source, spooled: Spool, files: dict[str, Place], appends: list[str]
+    source: Source, first_pass: FirstPass, files: dict[str, Place], appends: list[str]
 ) -> tuple[list[str], list[str]]:
     """The ``numbered_files`` and ``appends`` that come with the bags, also from their stores."""
     # Bags without ids can be known again only by their files.
-    numbered = [] if spooled.kind.has_ids else list(files)
+    numbered = [] if first_pass.meta.has_ids else list(files)
     for store in source.whole_stores():
         manifest = read_manifest(store, "store")
         numbered = [*numbered, *manifest.get("numbered_files", [])]

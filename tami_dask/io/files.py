@@ -13,7 +13,7 @@ from tami_dask.data.schema import Roles, Schema
 from tami_dask.engine.corpus import Corpus, open_store
 from tami_dask.engine.engine import Engine
 from tami_dask.engine.scratch import Scratch
-from tami_dask.io.blocks import Kind
+from tami_dask.io.blocks import BlockMeta
 from tami_dask.io.formats.batches import NO_COLUMN, Piece, ReadOptions, Request
 from tami_dask.io.formats.c45 import names_file_of
 from tami_dask.io.formats.column_names import is_among, is_position
@@ -22,7 +22,7 @@ from tami_dask.io.groups import no_such_groups
 from tami_dask.io.inputs import STORE, find_inputs
 from tami_dask.io.labels import LabelTable
 from tami_dask.io.layout import Layout
-from tami_dask.io.messages import Remarks, with_messages
+from tami_dask.io.messages import MessageLog, with_messages
 from tami_dask.io.sources import Identity, Source, batches_of_shard
 from tami_dask.store.bag_store import BagStore
 from tami_dask.store.digests import file_digest, json_digest
@@ -42,17 +42,18 @@ _LATER_DEFAULTS = {
 
 
 @dataclass(frozen=True)
-class Sized:
-    """An item of work, weighed so that a task gets neither too few nor too many."""
+class WorkItem:
+    """A file or a piece, with its size."""
 
     item: Any
     nbytes: int
 
 
-def tasks_of(items: Iterable[Sized], block_bytes: int) -> list[list[Any]]:
+def pack_into_tasks(items: Iterable[WorkItem], block_bytes: int) -> list[list[Any]]:
+    """Group consecutive items into lists of about ``block_bytes``, one list for each task."""
     least = block_bytes // _MOST_FILES_PER_TASK
-    weighed = (Sized(sized.item, max(sized.nbytes, least)) for sized in items)
-    return [[sized.item for sized in bundle] for bundle in bundles(weighed, block_bytes)]
+    weighed = (WorkItem(work.item, max(work.nbytes, least)) for work in items)
+    return [[work.item for work in bundle] for bundle in bundles(weighed, block_bytes)]
 
 
 class Files(Source):
@@ -71,13 +72,15 @@ class Files(Source):
         self.options, self._by_id = options, by_id or {}
         self._identity: Identity | None = None
         self._label_table = None if labels is None else place_of(labels)
-        self.request = self._asked = _request_for(options, layout, labels is not None, self._by_id)
+        self.request = self._original_request = _request_for(
+            options, layout, labels is not None, self._by_id
+        )
         self.inputs = find_inputs(locations, self.request, self._label_table)
         if layout.like is None and (stores := self.whole_stores()):
             self.request = _with_features_of(BagStore.open(stores[0]).schema, self.request)
         self.places = [found.path for found in self.inputs]
-        self._sized = [Sized(found, _bytes_of(found)) for found in self.inputs]
-        self.nbytes = sum(sized.nbytes for sized in self._sized)
+        self._work = [WorkItem(found, _bytes_of(found)) for found in self.inputs]
+        self.nbytes = sum(work.nbytes for work in self._work)
         formats = {found.format for found in self.inputs} - {STORE}
         if replace(self.request, group_column=None).named_columns and not any(
             FORMATS[name].is_table for name in formats
@@ -85,17 +88,17 @@ class Files(Source):
             notify(f"{self.name} is no table: options that name a column do not apply to it.")
 
     def pieces(self, engine: Engine, folder: Place) -> tuple[list[Piece], list[Message]]:
-        cut = partial(with_messages, partial(_cut, self.request, folder))
-        by_task = list(engine.run("scanning", cut, self._tasks(engine), "files"))
+        scan = partial(with_messages, partial(_scan, self.request, folder))
+        by_task = list(engine.run("scanning", scan, self._tasks(engine), "files"))
         pieces = [piece for files, _ in by_task for pieces in files for piece in pieces]
         return pieces, [message for _, messages in by_task for message in messages]
 
     def identity(self, engine: Engine) -> Identity:
-        self._identity = self._identity or self._read_identity(engine)
+        self._identity = self._identity or self._compute_identity(engine)
         return self._identity
 
     def identity_apart_from(self, store: Place, engine: Engine) -> Identity:
-        """One that stays the same when ``store`` is replaced by the result."""
+        """The identity without ``store``'s digest, for a result that replaces that store."""
         inputs, *how = self.identity(engine).whole
         pairs = zip(inputs, self.places, strict=True)
         return Identity([[None if place == store else found for found, place in pairs], *how])
@@ -103,7 +106,7 @@ class Files(Source):
     def whole_stores(self) -> list[Place]:
         return [found.path for found in self.inputs if found.format == STORE]
 
-    def _read_identity(self, engine: Engine) -> Identity:
+    def _compute_identity(self, engine: Engine) -> Identity:
         by_task = engine.run("checksums", _digests, self._tasks(engine), "files")
         pairs = list(zip(chain.from_iterable(by_task), self.inputs, strict=True))
         places = [[digest, i.format, i.bag, i.label, i.partition] for digest, i in pairs]
@@ -112,10 +115,13 @@ class Files(Source):
         if self._by_id:
             pairs_of = {name: list(values.items()) for name, values in self._by_id.items()}
             labels = json_digest([labels, pairs_of])
-        whole, as_given = ([places, labels, _described(how)] for how in (self._asked, self.options))
+        whole, as_given = (
+            [places, labels, _options_as_json(how)]
+            for how in (self._original_request, self.options)
+        )
         return Identity(whole, {d: i.path for d, i in pairs}, as_given)
 
-    def tables(self, scratch: Scratch, folder: Place, remarks: Remarks) -> list[LabelTable]:
+    def tables(self, scratch: Scratch, folder: Place, log: MessageLog) -> list[LabelTable]:
         given = [LabelTable.of_dict(name, values, scratch) for name, values in self._by_id.items()]
         if self._label_table is None:
             return given
@@ -132,20 +138,22 @@ class Files(Source):
             is_label_table=True,
         )
         read = partial(LabelTable.read, request=request, scratch=scratch, folder=folder)
-        return [*remarks.heard([with_messages(read, self._label_table)]), *given]
+        return [*log.collect([with_messages(read, self._label_table)]), *given]
 
-    def check_group_column(self, kinds: Collection[Kind], tables: Sequence[LabelTable]) -> None:
-        """A column that may be in the data or in the label table must be in one of them."""
+    def check_group_column(
+        self, metas: Collection[BlockMeta], tables: Sequence[LabelTable]
+    ) -> None:
+        """Raise InputError if --group-column is neither in the data nor in the label table."""
         column = self.options.group_column
-        if column in (None, NO_COLUMN) or any(kind.has_named_groups for kind in kinds):
+        if column in (None, NO_COLUMN) or any(meta.has_named_groups for meta in metas):
             return
-        roles = [self.request.usual, *(k.roles for k in kinds), *(t.roles for t in tables)]
+        roles = [self.request.usual, *(k.roles for k in metas), *(t.roles for t in tables)]
         names = [name for role in roles for name in (role.group, role.bag)]
         is_in_table = is_position(column) and self._label_table is not None
         if not is_in_table and not is_among(column, names):
             raise no_such_groups(" or ".join([self.name, *(t.name for t in tables)]), column)
 
-    def point_out_empty_files(self, filled: set[str]) -> None:
+    def warn_about_empty_files(self, filled: set[str]) -> None:
         paths = (found.path for found in self.inputs if found.format != STORE)
         if empty := [path for path in paths if str(path) not in filled]:
             more = f", nor have {len(empty) - 1:,} more files" if len(empty) > 1 else ""
@@ -156,7 +164,7 @@ class Files(Source):
             engine.executor.require_readable(
                 found.path, "Put the files where all workers see them."
             )
-        return tasks_of(self._sized, engine.block_bytes)
+        return pack_into_tasks(self._work, engine.block_bytes)
 
 
 def locations_in(source: Any) -> list[Location] | None:
@@ -166,7 +174,7 @@ def locations_in(source: Any) -> list[Location] | None:
     return candidates if all_paths else None
 
 
-def _described(options: ReadOptions) -> dict[str, Any]:
+def _options_as_json(options: ReadOptions) -> dict[str, Any]:
     def without_later_defaults(fields: list[tuple[str, Any]]) -> dict[str, Any]:
         return dict(field for field in fields if field not in _LATER_DEFAULTS.items())
 
@@ -176,6 +184,7 @@ def _described(options: ReadOptions) -> dict[str, Any]:
 def _request_for(
     options: ReadOptions, layout: Layout, has_label_table: bool, by_id: Container[str]
 ) -> Request:
+    """Add to the user's options what a model, a store or a label table implies."""
     if options.labels_id_column is not None and not has_label_table:
         raise InputError("--labels-id-column names a column of the --labels table. Give that too.")
     request = Request(**asdict(options), splits_text=layout.text_settings.split is not None)
@@ -205,7 +214,7 @@ def _bytes_of(found: Input) -> int:
     return unpacked_bytes(found.path) if found.path.exists() else 0
 
 
-def _cut(request: Request, folder: Place, inputs: list[Input]) -> list[list[Piece]]:
+def _scan(request: Request, folder: Place, inputs: list[Input]) -> list[list[Piece]]:
     return [
         _pieces_of_store(open_store(found.path))
         if found.format == STORE

@@ -44,11 +44,11 @@ from tami_dask.engine.shards import Shard
 from tami_dask.io.formats.batches import Batch
 from tami_dask.text.features import final_bytes
 
-Places = Mapping[int, tuple[str, str]]
-"""Each piece's source, and the unit that its lines are."""
+PieceSources = Mapping[int, tuple[str, str]]
+"""By a piece's number: its file, and whether that counts in lines or rows."""
 
 
-def from_grouped(
+def shard_grouped(
     runs: Corpus,
     saved: Sequence[Shard],
     bags: tuple[Array, Array],
@@ -56,7 +56,10 @@ def from_grouped(
     finish: Callable[[Bags], Result],
     engine: Engine,
 ) -> Iterator[Result]:
-    """``bags`` are each one's first run and bytes. A ``saved`` block goes once it is used up."""
+    """Call ``finish`` on each shard's bags, when the runs of every bag are already adjacent.
+
+    ``bags`` is what `BagIndex.grouped_bags` returns. Each ``saved`` block is deleted once used.
+    """
     starts, nbytes = bags
     borders = np.append(starts, len(runs))[cut_points(nbytes + BYTES_PER_BAG, shard_bytes)].tolist()
     views = [runs.between(start, stop) for start, stop in pairwise(borders)]
@@ -69,7 +72,7 @@ def from_grouped(
         yield result
 
 
-def from_scattered(
+def shard_scattered(
     runs: Corpus,
     saved: Sequence[Shard],
     text: TextSettings,
@@ -77,7 +80,10 @@ def from_scattered(
     finish: Callable[[Bags], Result],
     engine: Engine,
 ) -> Iterator[Result]:
-    """One shuffle brings each bag's runs together, and a second puts the bags in order."""
+    """Call ``finish`` on each shard's bags, when the runs of a bag may lie anywhere.
+
+    One shuffle brings each bag's runs together, and a second puts the bags in order.
+    """
     inform("The rows of some bags lie apart; rows with the same id are joined.")
     n_parts = len(runs.shards)
     part_of, gather = partial(_part_by_id, n_parts), partial(_gather, text, engine.scratch)
@@ -96,15 +102,15 @@ def from_scattered(
 
 
 def _merge_and_finish(finish: Callable[[Bags], Result], runs: Bags) -> Result:
-    return finish(merged(runs))
+    return finish(merge_adjacent(runs))
 
 
 def _part_by_id(n_parts: int, runs: Bags) -> Array:
-    return (shortened(digests_of(runs.columns["ids"])) % n_parts).astype(np.int64)
+    return (short_hashes(hash_ids(runs.columns["ids"])) % n_parts).astype(np.int64)
 
 
 def _gather(text: TextSettings, scratch: Scratch, runs: Bags) -> tuple[Shard, Array, Array]:
-    bags = gathered(runs)
+    bags = group_by_id(runs)
     nbytes = final_bytes(bags, text)
     check_sizes(bags, nbytes)
     return scratch.save(bags), bags.columns["position"], nbytes
@@ -121,7 +127,8 @@ def _sort_and_finish(finish: Callable[[Bags], Result], bags: Bags) -> Result:
 # Making and joining runs.
 
 
-def runs_of(batch: Batch, piece: int) -> Bags:
+def as_runs(batch: Batch, piece: int) -> Bags:
+    """A batch's bags, with the columns that runs have."""
     bags = batch.bags
     starts = bags.offsets[:-1]
     return bags.with_columns(
@@ -133,16 +140,16 @@ def runs_of(batch: Batch, piece: int) -> Bags:
     )
 
 
-def merged(runs: Bags) -> Bags:
-    """Neighbours with one id as one run."""
+def merge_adjacent(runs: Bags) -> Bags:
+    """Join adjacent runs with the same id, and check that their labels and groups agree."""
     ids, labels, is_whole = (runs.columns[name] for name in ("ids", "labels", "is_whole"))
-    goes_on = np.r_[False, ids[1:] == ids[:-1]]
-    if not goes_on.any():
+    continues = np.r_[False, ids[1:] == ids[:-1]]
+    if not continues.any():
         return runs
-    if (is_repeat := goes_on & (is_whole | np.roll(is_whole, 1))).any():
+    if (is_repeat := continues & (is_whole | np.roll(is_whole, 1))).any():
         run = np.argmax(is_repeat)
-        raise _blame(runs, run, f"two bags have the id {ids[run]!r}. Rename one.")
-    for run in np.flatnonzero(goes_on & (labels != np.roll(labels, 1))):
+        raise _error_at(runs, run, f"two bags have the id {ids[run]!r}. Rename one.")
+    for run in np.flatnonzero(continues & (labels != np.roll(labels, 1))):
         earlier, label = labels[run - 1 : run + 1]
         if not labels_agree(earlier, label):
             spell = ascii if normalize("NFC", earlier) == normalize("NFC", label) else repr
@@ -152,21 +159,23 @@ def merged(runs: Bags) -> Bags:
                 if unescaped(ids[run]) == ids[run]
                 else f"A .csv result writes {unescaped(ids[run])!r} so too; --raw keeps them apart."
             )
-            raise _blame(
+            raise _error_at(
                 runs,
                 run,
                 f"bag {ids[run]!r} has conflicting labels, {spell(earlier)} earlier and "
                 f"{spell(label)} here. {fix}",
             )
-    first = np.flatnonzero(~goes_on)
+    first = np.flatnonzero(~continues)
     columns = {name: values[first] for name, values in runs.columns.items()}
     if "groups" in columns:
-        columns["groups"], columns["mixes_groups"] = _groups_of_bags(runs, np.cumsum(~goes_on) - 1)
+        columns["groups"], columns["mixes_groups"] = _groups_of_bags(
+            runs, np.cumsum(~continues) - 1
+        )
     return replace(runs, offsets=np.append(runs.offsets[first], runs.offsets[-1]), columns=columns)
 
 
 def _groups_of_bags(runs: Bags, bag_of: Array) -> tuple[Array, Array]:
-    """Each bag's first group, and whether it has others. A run without one says nothing."""
+    """Each bag's first group, and whether it has others. Runs without a group are ignored."""
     groups = runs.columns["groups"]
     filled = np.flatnonzero(groups != "")
     bags, first = np.unique(bag_of[filled], return_index=True)
@@ -174,7 +183,7 @@ def _groups_of_bags(runs: Bags, bag_of: Array) -> tuple[Array, Array]:
     group_of[bags] = groups[filled[first]]
     differing = filled[groups[filled] != group_of[bag_of[filled]]]
     for run in differing[runs.columns["needs_one_group"][differing]][:1]:
-        raise _blame(
+        raise _error_at(
             runs,
             run,
             f"bag {runs.columns['ids'][run]!r} is in the group {group_of[bag_of[run]]!r} earlier "
@@ -185,19 +194,19 @@ def _groups_of_bags(runs: Bags, bag_of: Array) -> tuple[Array, Array]:
     return group_of, is_mixed
 
 
-def gathered(runs: Bags) -> Bags:
-    """All runs with one id as one, in order of first appearance."""
+def group_by_id(runs: Bags) -> Bags:
+    """Join all runs with the same id, in order of first appearance."""
     ranks = np.asarray(pa.array(runs.columns["ids"], pa.large_string()).dictionary_encode().indices)
-    return merged(runs.take(np.argsort(ranks, kind="stable")))
+    return merge_adjacent(runs.take(np.argsort(ranks, kind="stable")))
 
 
 def check_sizes(runs: Bags, nbytes: Array) -> None:
     if (is_large := (runs.sizes > MOST_INSTANCES_PER_BAG) | (nbytes > LARGEST_BAG_BYTES)).any():
         ids, run = runs.columns.get("ids"), np.argmax(is_large)
-        raise _blame(runs, run, too_large(None if ids is None else ids[run]))
+        raise _error_at(runs, run, too_large_message(None if ids is None else ids[run]))
 
 
-def too_large(bag_id: str | None) -> str:
+def too_large_message(bag_id: str | None) -> str:
     return (
         f"{'a bag' if bag_id is None else f'bag {bag_id!r}'} is too large: a bag may have "
         f"{MOST_INSTANCES_PER_BAG:,} instances and take {LARGEST_BAG_BYTES // 2**30} GiB. Check "
@@ -213,7 +222,8 @@ class _RunError(Exception):
 
 
 @contextmanager
-def naming_places(places: Places) -> Iterator[None]:
+def locating_errors(places: PieceSources) -> Iterator[None]:
+    """Turn an error about a run into an InputError that names its file and line."""
     try:
         yield
     except _RunError as error:
@@ -222,24 +232,24 @@ def naming_places(places: Places) -> Iterator[None]:
         raise InputError(f"{source}{f', {unit} {line}' if line else ''}: {problem}") from None
 
 
-def _blame(runs: Bags, run: int | np.integer, problem: str) -> _RunError:
+def _error_at(runs: Bags, run: int | np.integer, problem: str) -> _RunError:
     return _RunError(int(runs.columns["piece"][run]), int(runs.columns["line"][run]), problem)
 
 
 # Hashes of bag ids have a fixed size, so they are quick to sort, look up and send.
 
 
-def digests_of(ids: Array) -> Array:
-    """128 bits each, so that no two ids share one."""
+def hash_ids(ids: Array) -> Array:
+    """A 128-bit hash of each id, which is long enough to rule out collisions."""
     return np.frombuffer(b"".join([xxhash.xxh3_128_digest(name.encode()) for name in ids]), "S16")
 
 
-def shortened(digests: Array) -> Array:
-    """64 bits each, for work that a rare collision only slows down."""
-    return np.ascontiguousarray(digests.view("<u8")[::2])
+def short_hashes(hashes: Array) -> Array:
+    """64 bits of each hash, for work that a rare collision only slows down."""
+    return np.ascontiguousarray(hashes.view("<u8")[::2])
 
 
-def find(digests: Array, ascending: Array) -> tuple[Array, Array]:
-    """Whether each digest is among the ``ascending`` ones, and if so where."""
-    places = np.minimum(np.searchsorted(ascending, digests), len(ascending) - 1)
-    return ascending[places] == digests, places
+def search_hashes(hashes: Array, ascending: Array) -> tuple[Array, Array]:
+    """A mask of the ``hashes`` that are in ``ascending``, and their positions there."""
+    places = np.minimum(np.searchsorted(ascending, hashes), len(ascending) - 1)
+    return ascending[places] == hashes, places

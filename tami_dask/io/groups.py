@@ -1,4 +1,4 @@
-"""What can be wrong with a column of groups: it is missing, or differs within a bag."""
+"""Checks of the column of groups: that it exists, and is the same within each bag."""
 
 from dataclasses import dataclass
 
@@ -16,15 +16,15 @@ def no_such_groups(source: str, column: Column) -> InputError:
 
 @dataclass(frozen=True)
 class MixedGroups:
-    """Bags whose rows name several groups, in a column that was merely found by its name."""
+    """Counts the bags whose rows name several groups, in a column that was found by its name."""
 
     n_mixed: int
     n_long: int
-    """Bags that have a group and several instances, and so could be mixed."""
+    """The number of bags that have a group and several instances, and so could be mixed."""
     examples: list[str]
 
     @classmethod
-    def among(cls, runs: Bags) -> "MixedGroups":
+    def from_bags(cls, runs: Bags) -> "MixedGroups":
         if "groups" not in runs.columns:
             return cls(0, 0, [])
         ids = runs.columns["ids"][runs.columns["mixes_groups"]]
@@ -37,7 +37,7 @@ class MixedGroups:
 
     @property
     def are_most(self) -> bool:
-        """Then the column describes instances, and gives no groups."""
+        """Whether most bags are mixed. The column then describes instances, and gives no groups."""
         return 2 * self.n_mixed > self.n_long
 
     def report(self, source: str, column: str | None) -> None:

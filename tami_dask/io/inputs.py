@@ -28,7 +28,7 @@ from tami_dask.store.urls import Url
 STORE = "store"
 _WILDCARD = re.compile(r"[*?\[]")
 # Hidden files, and what archivers, Spark, Hadoop and our own runs keep beside the data.
-_LITTER = re.compile(
+_IGNORED = re.compile(
     r"\..*|__MACOSX|_SUCCESS|_temporary|_(spark_|common_)?metadata|_(started|committed)_\d+"
     r"|.*\.run\.json"
 )
@@ -38,7 +38,10 @@ _NOTES = re.compile(r"(readme|licen[cs]e|copying|citation|changelog)\.txt", re.I
 def find_inputs(
     locations: Sequence[Location], request: Request, label_table: Place | None = None
 ) -> list[Input]:
-    """In the order of ``locations``, and by name within each. The label table is no data."""
+    """The files and stores at ``locations``, in that order and by name within each.
+
+    ``label_table`` is left out if a folder or glob includes it.
+    """
     if request.format is not None:
         check_choice("--format", request.format, list(FORMATS))
     inputs = [found for place in locations for found in _inputs_at(place, request, label_table)]
@@ -64,17 +67,17 @@ def _inputs_at(location: Location, request: Request, label_table: Place | None) 
     else:
         return [_single_file(path, request)]
     if all(map(is_zarr, matches)):
-        return [Input(store, STORE) for store in sorted(matches, key=natural_order)]
+        return [Input(store, STORE) for store in sorted(matches, key=_natural_order)]
     files = {
-        file for match in matches for file in (files_under(match) if match.is_dir() else [match])
+        file for match in matches for file in (_files_under(match) if match.is_dir() else [match])
     }
     if label_table is not None:
         files = {file for file in files if file.resolve() != label_table}
-    return data_among(root, list(files), request)
+    return _select_data(root, list(files), request)
 
 
 def _as_named(location: Location) -> Place:
-    """A link's own name, not its target's, tells the format."""
+    """The absolute path with links unresolved, since a link's own name tells the format."""
     if is_url(location):
         return place_of(location)
     path = Path(str(location)).expanduser()
@@ -82,7 +85,8 @@ def _as_named(location: Location) -> Place:
 
 
 def matches_of(pattern: Location) -> list[Place]:
-    return sorted(_expanded(place_of(pattern))[1], key=natural_order)
+    """The files and folders that a glob matches, in natural order."""
+    return sorted(_expanded(place_of(pattern))[1], key=_natural_order)
 
 
 def _expanded(pattern: Place) -> tuple[Place, list[Place]]:
@@ -91,10 +95,10 @@ def _expanded(pattern: Place) -> tuple[Place, list[Place]]:
     found: Iterable[Place]
     if isinstance(root, Url):
         below = {place for file in root.files() for place in (file, *file.parents)}
-        found = (place for place in below if _fits(place.parts, pattern.parts))
+        found = (place for place in below if _matches_glob(place.parts, pattern.parts))
     else:
         found = map(Path, glob.glob(str(pattern), recursive=True))  # noqa: PTH207
-    matches = [match for match in found if not any(map(is_litter, parts_below(root, match)))]
+    matches = [match for match in found if not any(map(_is_ignored, parts_below(root, match)))]
     if not matches:
         raise InputError(f"No file matches {pattern}.")
     return _absolute(root), list(map(_absolute, matches))
@@ -104,12 +108,12 @@ def _absolute(place: Place) -> Place:
     return place if isinstance(place, Url) else place.absolute()
 
 
-def _fits(parts: tuple[str, ...], pattern: tuple[str, ...]) -> bool:
+def _matches_glob(parts: tuple[str, ...], pattern: tuple[str, ...]) -> bool:
     if pattern[:1] == ("**",):
-        return any(_fits(parts[skipped:], pattern[1:]) for skipped in range(len(parts) + 1))
+        return any(_matches_glob(parts[skipped:], pattern[1:]) for skipped in range(len(parts) + 1))
     if not parts or not pattern:
         return parts == pattern
-    return fnmatchcase(parts[0], pattern[0]) and _fits(parts[1:], pattern[1:])
+    return fnmatchcase(parts[0], pattern[0]) and _matches_glob(parts[1:], pattern[1:])
 
 
 def _single_file(path: Place, request: Request) -> Input:
@@ -122,7 +126,7 @@ def _single_file(path: Place, request: Request) -> Input:
         raise InputError(
             f"The name of {path} does not tell its format. Give --format: {', '.join(FORMATS)}."
         )
-    return placed(path, path.parents[FORMATS[name].bag_level or 0], name)
+    return _input_for(path, path.parents[FORMATS[name].bag_level or 0], name)
 
 
 def _data_for(found: Input) -> Input:
@@ -135,17 +139,19 @@ def _data_for(found: Input) -> Input:
 
 
 def _with_distinct_bags(inputs: list[Input]) -> list[Input]:
-    """Bags in different folders may share a name. Then every id includes its folder's."""
-    places = {(found.bag, found.home) for found in inputs if found.bag is not None}
+    """If bags in different folders share a name, prefix every bag id with its folder."""
+    places = {(found.bag, found.parent_folder) for found in inputs if found.bag is not None}
     shared = [bag for bag, count in Counter(bag for bag, _ in places).items() if count > 1]
     if not shared:
         return inputs
-    levels = zip(*(home.parts for _, home in places), strict=False)
+    levels = zip(*(parent_folder.parts for _, parent_folder in places), strict=False)
     n_common = len(list(takewhile(lambda names: len(set(names)) == 1, levels)))
     notify(f"Several folders hold a bag named {min(shared)!r}, so every id begins with its folder.")
 
     def qualified(found: Input) -> str | None:
-        return found.bag and "/".join([*found.home.parts[n_common:], found.bag]).lstrip("/")
+        return found.bag and "/".join([*found.parent_folder.parts[n_common:], found.bag]).lstrip(
+            "/"
+        )
 
     return [replace(found, bag=qualified(found)) for found in inputs]
 
@@ -153,7 +159,8 @@ def _with_distinct_bags(inputs: list[Input]) -> list[Input]:
 # Listing a folder.
 
 
-def files_under(folder: Place) -> Iterator[Place]:
+def _files_under(folder: Place) -> Iterator[Place]:
+    """Yield the files in a folder and its subfolders, except hidden files and stores."""
     for here, folders, files in _walk_url(folder) if isinstance(folder, Url) else _walk(folder):
         names = {file.name for file in files}
         if (METADATA_FILE in names or SHARDS_FOLDER in folders) and is_zarr(here):
@@ -164,8 +171,8 @@ def files_under(folder: Place) -> Iterator[Place]:
             raise InputError(
                 f"{here} is a Delta table, whose files may hold deleted rows. Export it as Parquet."
             )
-        folders[:] = [name for name in folders if not is_litter(name)]
-        yield from (file for file in files if not is_litter(file.name))
+        folders[:] = [name for name in folders if not _is_ignored(name)]
+        yield from (file for file in files if not _is_ignored(file.name))
 
 
 _Walk = Iterator[tuple[Place, list[str], Sequence[Place]]]
@@ -184,7 +191,7 @@ def _walk(folder: Path) -> _Walk:
 
 
 def _walk_url(top: Url) -> _Walk:
-    """From one listing, since a corpus may have a folder for each bag."""
+    """Walk a folder in a bucket with one listing, since it may have a subfolder for each bag."""
     folders: dict[Url, set[str]] = defaultdict(set)
     files: dict[Url, list[Url]] = defaultdict(list)
     for file in top.files():
@@ -200,11 +207,11 @@ def _walk_url(top: Url) -> _Walk:
         waiting += [here / name for name in names]
 
 
-def is_litter(name: str) -> bool:
-    return bool(_LITTER.fullmatch(name))
+def _is_ignored(name: str) -> bool:
+    return bool(_IGNORED.fullmatch(name))
 
 
-def natural_order(path: Place) -> list[Any]:
+def _natural_order(path: Place) -> list[Any]:
     """A key that sorts 2 before 10."""
     runs = (re.split(r"(\d+)", part) for part in path.parts)
     return [([int(run) if i % 2 else run for i, run in enumerate(part)], part) for part in runs]
@@ -213,9 +220,12 @@ def natural_order(path: Place) -> list[Any]:
 # Choosing the data among a folder's files.
 
 
-def data_among(root: Place, files: list[Place], request: Request) -> list[Input]:
-    files = sorted(files, key=natural_order)
-    inputs = _chosen(root, [file for file in files if not _NOTES.fullmatch(file.name)], request)
+def _select_data(root: Place, files: list[Place], request: Request) -> list[Input]:
+    """Choose the files that are data, and report the others."""
+    files = sorted(files, key=_natural_order)
+    inputs = _choose_files(
+        root, [file for file in files if not _NOTES.fullmatch(file.name)], request
+    )
     if not inputs:
         raise InputError(
             f"{root} holds no file of a known format, and is not a store. Check the path, or give "
@@ -228,13 +238,13 @@ def data_among(root: Place, files: list[Place], request: Request) -> list[Input]
     if inputs[0].bag is not None:
         labels = list(dict.fromkeys(found.label for found in inputs if found.label))
         labelled = f"labels from the folders {listed(labels)}" if labels else "no labels"
-        n_bags = len({(found.home, found.bag) for found in inputs})
+        n_bags = len({(found.parent_folder, found.bag) for found in inputs})
         inform(f"{root}: {len(inputs):,} files are {n_bags:,} bags, {labelled}")
     return inputs
 
 
-def placed(path: Place, root: Place, name: str) -> Input:
-    """A file, with whatever its place below ``root`` says about it."""
+def _input_for(path: Place, root: Place, name: str) -> Input:
+    """Make an `Input`, with the bag, label or partition that the path below ``root`` gives."""
     parts, level = parts_below(root, path), FORMATS[name].bag_level
     if level is None:
         pairs = (part.partition("=") for part in parts[:-1] if "=" in part)
@@ -248,21 +258,21 @@ def placed(path: Place, root: Place, name: str) -> Input:
     return Input(path, name, bag, label)
 
 
-def _chosen(root: Place, files: list[Place], request: Request) -> list[Input]:
+def _choose_files(root: Place, files: list[Place], request: Request) -> list[Input]:
     format_of = {file: format_by_name(file) for file in files}
     suffix_of = {file: unpacked_name(file).suffix.lower() for file in files if format_of[file]}
     plain, loose = ([f for f in suffix_of if suffix_of[f] == kind] for kind in (".txt", ".json"))
     certain = [file for file, suffix in suffix_of.items() if suffix not in (".txt", ".json")]
     if request.format in ("lines", "documents"):
-        return [placed(file, root, request.format) for file in plain or files]
+        return [_input_for(file, root, request.format) for file in plain or files]
     if request.format is not None:
         fitting = [file for file in certain or files if format_of[file] == request.format]
-        return [placed(file, root, request.format) for file in fitting or files]
+        return [_input_for(file, root, request.format) for file in fitting or files]
     # Files named .txt or .json often only describe the others.
     if len(plain) > len(certain) + len(loose) and not _is_table(plain[0], request):
         return _text_bags(root, plain, request)
     data = max(filter(None, (certain, loose, plain)), key=_total_bytes, default=[])
-    return [placed(file, root, str(format_of[file])) for file in data]
+    return [_input_for(file, root, str(format_of[file])) for file in data]
 
 
 def _total_bytes(files: list[Place]) -> int:
@@ -277,7 +287,7 @@ def _is_table(path: Place, request: Request) -> bool:
 
 
 def _text_bags(root: Place, files: list[Place], request: Request) -> list[Input]:
-    """``bag.txt``, ``label/bag.txt`` or ``label/bag/*.txt``."""
+    """Inputs for text files laid out as ``bag.txt``, ``label/bag.txt`` or ``label/bag/*.txt``."""
     by_depth: dict[int, list[Place]] = {}
     for file in files:
         by_depth.setdefault(len(parts_below(root, file)), []).append(file)
@@ -288,4 +298,6 @@ def _text_bags(root: Place, files: list[Place], request: Request) -> list[Input]
     if depth == 3 and 2 in by_depth:
         raise InputError(f"{by_depth[2][0]} and {by_depth[3][0]} lie at different depths. {advice}")
     has_bag_folders = depth == 3 or (depth == 2 and request.usual.has_bag_folders)
-    return [placed(f, root, "documents" if has_bag_folders else "lines") for f in by_depth[depth]]
+    return [
+        _input_for(f, root, "documents" if has_bag_folders else "lines") for f in by_depth[depth]
+    ]

@@ -15,7 +15,7 @@ from tami_dask.engine.shards import Shard
 from tami_dask.io.formats.batches import Request
 from tami_dask.io.formats.column_names import stem_of
 from tami_dask.io.formats.registry import FORMATS, Input, format_by_name
-from tami_dask.io.grouping import digests_of, find, gathered, naming_places, runs_of
+from tami_dask.io.grouping import as_runs, group_by_id, hash_ids, locating_errors, search_hashes
 from tami_dask.io.groups import MixedGroups
 from tami_dask.io.matching import by_value
 from tami_dask.store.places import Place
@@ -23,9 +23,11 @@ from tami_dask.store.places import Place
 
 @dataclass(frozen=True)
 class LabelTable:
+    """Labels, groups or both by bag id, saved in the scratch space for tasks to look up."""
+
     name: str
     saved: Shard
-    """A row per id, by ascending digest: its bytes, and for each column a code into ``values``."""
+    """A row per id, sorted by hash: the hash, and for each column an index into ``values``."""
     values: dict[str, Array]
     """The distinct ``labels``, ``groups`` or both, and last the empty one."""
     example_ids: list[str]
@@ -38,6 +40,7 @@ class LabelTable:
 
     @classmethod
     def read(cls, path: Place, request: Request, scratch: Scratch, folder: Place) -> LabelTable:
+        """Read the --labels file."""
         name = format_by_name(path)
         if name is None or not FORMATS[name].is_table or not path.is_file():
             raise InputError(f"--labels {path} must be a CSV, JSONL or Parquet file that exists.")
@@ -46,10 +49,10 @@ class LabelTable:
         if not batches:
             raise InputError(f"--labels {path} has no rows.")
         roles = batches[0].roles
-        with naming_places({0: (str(path), batches[0].unit)}):
-            rows = gathered(Bags.join([runs_of(batch, 0) for batch in batches]))
+        with locating_errors({0: (str(path), batches[0].unit)}):
+            rows = group_by_id(Bags.join([as_runs(batch, 0) for batch in batches]))
         ids, columns = rows.columns["ids"], {"labels": rows.columns["labels"]}
-        mixed = MixedGroups.among(rows)
+        mixed = MixedGroups.from_bags(rows)
         mixed.report(str(path), roles.group)
         if "groups" in rows.columns and not mixed.are_most:
             columns["groups"] = rows.columns["groups"]
@@ -66,7 +69,7 @@ class LabelTable:
     def of_dict(
         cls, column: str, value_of: dict[str, str] | dict[int, str], scratch: Scratch
     ) -> LabelTable:
-        """``column`` is ``labels`` or ``groups``."""
+        """Make a table from a dict by bag id. ``column`` is ``labels`` or ``groups``."""
         ids = np.array(list(map(str, value_of)), dtype=object)
         columns = {column: np.array(list(value_of.values()), dtype=object)}
         are_integers = isinstance(next(iter(value_of)), int)
@@ -75,28 +78,34 @@ class LabelTable:
 
     @classmethod
     def _of(cls, name: str, ids: Array, columns: dict[str, Array], scratch: Scratch) -> LabelTable:
-        digests = digests_of(ids)
-        order = np.argsort(digests)
+        hashes = hash_ids(ids)
+        order = np.argsort(hashes)
         codes, values = {}, {}
         for column, cells in columns.items():
             code_of = {cell: code for code, cell in enumerate(dict.fromkeys(cells))}
             codes[f"{column}_codes"] = np.array([code_of[c] for c in cells[order]], dtype=np.int32)
             values[column] = np.array([*code_of, ""], dtype=object)
-        table = Bags.of_rows(digests[order].view(np.uint8).reshape(-1, 16), **codes)
+        table = Bags.of_rows(hashes[order].view(np.uint8).reshape(-1, 16), **codes)
         return cls(name, scratch.save(table), values, ids[:3].tolist())
 
-    def beside(self, data: list[Roles]) -> LabelTable:
-        """Names decide what the ids mean: numbered patients would match numbered slides."""
+    def with_key_for(self, data: list[Roles]) -> LabelTable:
+        """Decide whether the ids are those of bags or of groups, given the data's columns.
+
+        Only the columns' names count: by value, numbered patients would match numbered slides.
+        """
         own = stem_of(self.roles.bag)
         groups = {stem_of(roles.group) for roles in data} - {stem_of(roles.bag) for roles in data}
         return replace(self, is_by_group=bool(own) and own in groups)
 
-    def applied_to(self, bags: Bags) -> tuple[Bags, Matches]:
-        """Its labels replace all of the bags' own. A bag keeps its group unless given another."""
+    def apply(self, bags: Bags) -> tuple[Bags, Matches]:
+        """Return the bags with the table's labels and groups, and counts of the matches.
+
+        All the bags' own labels are replaced. A bag keeps its group unless the table gives another.
+        """
         table, ids = self.saved.load(), bags.column("groups" if self.is_by_group else "ids")
-        digests = np.asarray(table.instances).view("S16").ravel()
+        hashes = np.asarray(table.instances).view("S16").ravel()
         keys = np.array(list(map(by_value, ids)), dtype=object) if self.has_integer_ids else ids
-        is_found, rows = find(digests_of(keys), digests)
+        is_found, rows = search_hashes(hash_ids(keys), hashes)
         escaped_rows, literal_rows = [], {}
         if self.has_escaped_ids:
             literal_rows = {
@@ -106,7 +115,7 @@ class LabelTable:
             }
             others = np.flatnonzero(~is_found)
             spellings = np.array(list(map(escaped, ids[others])), dtype=object)
-            is_found[others], rows[others] = find(digests_of(spellings), digests)
+            is_found[others], rows[others] = search_hashes(hash_ids(spellings), hashes)
             escaped_rows = [rows[others[is_found[others]]]]
         columns = {
             column: distinct[np.where(is_found, table.columns[f"{column}_codes"][rows], -1)]
@@ -125,6 +134,7 @@ class LabelTable:
         return bags.with_columns(**columns), matches
 
     def report(self, matches: Matches, n_bags: int, default_label: str | None) -> None:
+        """Give notice of unmatched bags and ids, or raise InputError if that cannot be right."""
         n_found, n_missing = matches.n_found, n_bags - matches.n_found
         if n_found == 0:
             fix = (
@@ -175,11 +185,11 @@ class LabelTable:
 
 @dataclass(frozen=True)
 class Matches:
-    """How some bags matched a table. Those of two blocks add up."""
+    """How a shard's bags matched a table. Adding two gives the matches of both shards."""
 
     n_found: int
     n_regrouped: int
-    """Bags that had another group before."""
+    """The number of bags that had another group before."""
     missing: list[str]
     """A few ids that the table lacks."""
     escaped_rows: list[Array]

@@ -1,4 +1,4 @@
-"""How bags are to be kept."""
+"""The settings that bags are stored with."""
 
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -11,7 +11,11 @@ from tami_dask.text.options import TextOptions
 
 @dataclass(frozen=True)
 class Layout:
-    """What is None comes from ``like``: the model that the bags are for, or the store they join."""
+    """The dtype, sparsity, shard size and text settings that bags are stored with.
+
+    ``like`` is the schema of the model that the bags are for, or of the store that they join. It
+    supplies the settings that are None.
+    """
 
     dtype: str | None = None
     sparse: bool | None = None

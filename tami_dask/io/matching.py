@@ -14,7 +14,7 @@ _EITHER = "Pass {0}.to_dict() to match them by id, or {0}.to_numpy() to take the
 
 
 def is_keyed(values: Any) -> bool:
-    """Whether it is a dict, a Series or a data frame. pandas need not be installed."""
+    """Whether ``values`` is a dict, a Series or a data frame."""
     return isinstance(values, Mapping) or hasattr(values, "iloc")
 
 
@@ -29,7 +29,9 @@ def in_order_of(corpus: Corpus, values: Any, name: str) -> Any:
     if not corpus.has_ids:
         return without_ids(values, name)
     named_by_user = corpus.schema.roles.bag is not None
-    return _matched(values, name, list(_cuts(corpus)), may_be_numbered=not named_by_user)
+    return _matched(
+        values, name, list(_corpus_and_parents(corpus)), may_be_numbered=not named_by_user
+    )
 
 
 def check_in_order(corpus: Corpus, y: Any) -> None:
@@ -61,7 +63,7 @@ def without_ids(values: Any, name: str) -> Any:
 
 
 def ids_in_index(bags: Any) -> Array | None:
-    """The ids of bags in a Series, such as `groupby` gives. Row numbers too tie bags to labels."""
+    """The index of a Series of bags, such as `groupby` gives, as ids. None if it cannot be ids."""
     if not hasattr(bags, "iloc") or bags.ndim > 1:
         return None
     ids = spell_all(bags.index)
@@ -69,7 +71,7 @@ def ids_in_index(bags: Any) -> Array | None:
 
 
 def as_dict(values: Any, name: str) -> dict[str, str] | dict[int, str]:
-    """A dict or Series as text by id, for files, whose order of bags the user does not know."""
+    """Convert a dict or Series to text by bag id. Labels for files cannot be given by position."""
     is_series = hasattr(values, "iloc")
     if (
         not is_keyed(values)
@@ -83,14 +85,14 @@ def as_dict(values: Any, name: str) -> dict[str, str] | dict[int, str]:
     keys = values.index.tolist() if is_series else list(values)
     entries = values.to_numpy().tolist() if is_series else list(values.values())
     ids = [spell(key).strip() for key in keys]
-    spelled = [spell(entries[place]) for place in _places(ids, entries, ids, name)]
+    spelled = [spell(entries[place]) for place in _positions_of(ids, entries, ids, name)]
     if _are_integers(keys):
         return dict(zip(map(int, keys), spelled, strict=True))
     return dict(zip(ids, spelled, strict=True))
 
 
 def by_value(bag_id: str) -> str:
-    """An id as pandas reads it: ``007`` is 7."""
+    """Spell an id as pandas would after reading it as a number: ``007`` gives ``7``."""
     return bag_id.lstrip("0") or "0" if bag_id.isdecimal() else bag_id
 
 
@@ -103,8 +105,8 @@ def _is_row_numbers(index: Any) -> bool:
     return index.name is None and index.dtype.kind in "iu"
 
 
-def _cuts(corpus: Corpus) -> Iterator[tuple[Array, Array]]:
-    """For the corpus and each that it was cut from: its ids, and the bags' positions in it."""
+def _corpus_and_parents(corpus: Corpus) -> Iterator[tuple[Array, Array]]:
+    """For the corpus and each that it is a subset of, yield the ids and its positions there."""
     positions = np.arange(len(corpus))
     yield corpus.ids, positions
     while corpus.cut_from is not None:
@@ -119,7 +121,7 @@ def _matched(
     if isinstance(values, Mapping):
         entries = list(values.values())
         keys, ids = _comparable(list(values), cuts[0][0])
-        return [entries[place] for place in _places(keys, entries, ids, name)]
+        return [entries[place] for place in _positions_of(keys, entries, ids, name)]
     index = _level_with(values.index, cuts[0][0])
     keys, ids = _comparable(index.tolist(), cuts[0][0])
     if keys == ids or _is_positional(index, cuts, name):
@@ -129,7 +131,7 @@ def _matched(
         is_shuffled = _is_row_numbers(index) and len(keys) == len(ids)
         if is_shuffled and may_be_numbered and ids == list(map(str, range(len(ids)))):
             raise _ambiguous(name)
-        return values.iloc[_places(keys, values.to_numpy().tolist(), ids, name)]
+        return values.iloc[_positions_of(keys, values.to_numpy().tolist(), ids, name)]
     n_known = len(set(keys).intersection(all_ids))
     # Row numbers share some values with ids that are numbers, by chance.
     if n_known > (len(keys) // 2 if _is_row_numbers(index) else 0):
@@ -164,7 +166,7 @@ def _level_with(index: Any, ids: Array) -> Any:
 
 
 def _comparable(keys: list[Any], ids: Array) -> tuple[list[str], list[str]]:
-    """Both as text. Integer keys are compared with the ids `by_value`."""
+    """Return keys and ids as text. If the keys are integers, the ids are taken `by_value`."""
     spelled: list[str] = ids.tolist()
     if _are_integers(keys) and len(set(numbers := list(map(by_value, ids)))) == len(set(ids)):
         spelled = numbers
@@ -173,7 +175,8 @@ def _comparable(keys: list[Any], ids: Array) -> tuple[list[str], list[str]]:
     return [key if key in exact else key.strip() for key in map(spell, keys)], spelled
 
 
-def _places(keys: list[str], entries: list[Any], ids: list[str], name: str) -> list[int]:
+def _positions_of(keys: list[str], entries: list[Any], ids: list[str], name: str) -> list[int]:
+    """The position of each of ``ids`` in ``keys``. A missing or conflicting key is an error."""
     place_of: dict[str, int] = {}
     for place, key in enumerate(keys):
         first = place_of.setdefault(key, place)

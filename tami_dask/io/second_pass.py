@@ -1,4 +1,4 @@
-"""The second pass: whole bags labelled, their text made features, and saved as shards."""
+"""The second pass: group the rows into bags, label them, turn text into features, save shards."""
 
 import operator
 from collections import Counter
@@ -13,103 +13,100 @@ from tami_dask.data.schema import TextSettings
 from tami_dask.engine.engine import Engine
 from tami_dask.engine.scratch import Scratch
 from tami_dask.engine.shards import Shard
-from tami_dask.io.first_pass import Spool
+from tami_dask.io.first_pass import FirstPass
 from tami_dask.io.formats.batches import NO_COLUMN, ReadOptions
-from tami_dask.io.grouping import check_sizes, from_grouped, from_scattered, naming_places
+from tami_dask.io.grouping import check_sizes, locating_errors, shard_grouped, shard_scattered
 from tami_dask.io.groups import MixedGroups
 from tami_dask.io.labels import LabelTable, Matches
 from tami_dask.io.layout import Layout
-from tami_dask.io.leakage import Suspects
+from tami_dask.io.leakage import LeakageStats
 from tami_dask.io.messages import with_messages
-from tami_dask.io.sources import as_stored
+from tami_dask.io.sources import with_stored_columns
 from tami_dask.store.bag_store import Written
 from tami_dask.text.features import with_features
 
 
-def write_shards(spool: Spool, layout: Layout, engine: Engine) -> list[Written]:
-    schema, tables, options, remarks = spool.runs.schema, spool.tables, spool.options, spool.remarks
+def write_shards(first_pass: FirstPass, layout: Layout, engine: Engine) -> list[Written]:
+    """Run the second pass, and report what it found. Returns the saved shards, in order."""
+    schema, meta, tables = first_pass.runs.schema, first_pass.meta, first_pass.tables
+    options, log = first_pass.options, first_pass.log
     # A model or a store has settled which columns are features.
-    is_open = layout.like is None and schema.text is None and schema.n_features > 1
-    is_doubtful = is_open and (bool(tables) or any(spool.kind.doubtful_columns or ()))
-    finisher = _Finisher(schema.dtype, schema.text, tables, options, is_doubtful, engine.scratch)
-    finish = partial(with_messages, finisher)
-    name, nbytes = spool.census.largest_bag
+    chooses_features = layout.like is None and schema.text is None and schema.n_features > 1
+    checks_leakage = chooses_features and (bool(tables) or any(meta.unconfirmed_columns or ()))
+    writer = _ShardWriter(
+        schema.dtype, schema.text, tables, options, checks_leakage, engine.scratch
+    )
+    finish = partial(with_messages, writer)
+    name, nbytes = first_pass.bag_index.largest_bag
     engine.require_memory(3 * nbytes, f"Bag {name!r}", "divide the bag")
-    blocks = spool.runs, spool.saved
-    if (bags := spool.census.grouped_bags()) is not None:
-        results = from_grouped(*blocks, bags, layout.shard_bytes, finish, engine)
+    blocks = first_pass.runs, first_pass.saved
+    if (bags := first_pass.bag_index.grouped_bags()) is not None:
+        results = shard_grouped(*blocks, bags, layout.shard_bytes, finish, engine)
     else:
-        results = from_scattered(*blocks, layout.text_settings, layout.shard_bytes, finish, engine)
+        results = shard_scattered(*blocks, layout.text_settings, layout.shard_bytes, finish, engine)
 
-    with naming_places(spool.places):
-        finished = list(remarks.heard(results))
+    with locating_errors(first_pass.places):
+        finished = list(log.collect(results))
     shards = [written for written, _ in finished]
-    tally = reduce(operator.add, (tally for _, tally in finished))
-    if tally.suspects is not None:
-        _object_to(tally.suspects, spool)
-    for table, matches in zip(tables, tally.matches, strict=True):
-        if table.is_by_group and tally.mixed.n_mixed:
-            raise InputError(
-                f"{table.name} has a label per {table.roles.bag!r}, but that differs between the "
-                f"rows of bags such as {listed(tally.mixed.examples)}. List the labels by bag."
-            )
-        found = replace(matches, n_regrouped=0) if tally.mixed.are_most else matches
-        table.report(found, tally.n_bags, options.default_label)
-    if tally.n_defaults:
-        inform(f"{tally.n_defaults:,} bag(s) without a label get {options.default_label!r}")
-    if tally.n_dates:
-        notify(f"{tally.n_dates:,} bag(s) have a date for a label, and get {FLAGGED!r}.")
+    stats = reduce(operator.add, (stats for _, stats in finished))
+    if stats.leakage is not None:
+        _report_leakage(stats.leakage, first_pass)
+    _report_labels(stats, first_pass)
     if layout.like is None:  # A store does not record what a label table called its column.
-        named = [spool.kind.roles, *(table.roles for table in tables if "labels" in table.values)]
+        named = [meta.roles, *(table.roles for table in tables if "labels" in table.values)]
         check_label_column(named[-1].label, (name for w in shards for name in w.label_counts))
-    tally.mixed.report(spool.kind.source, spool.kind.roles.group)
-    if tally.mixed.are_most:  # Only all the bags together could show it.
-        saved = engine.map("writing", finisher.without_own_groups, [w.shard for w in shards])
+    stats.mixed.report(meta.source, meta.roles.group)
+    if stats.mixed.are_most:  # Only all the bags together could show it.
+        saved = engine.map("writing", writer.without_own_groups, [w.shard for w in shards])
         shards = [replace(old, shard=new) for old, new in zip(shards, saved, strict=True)]
-    remarks.sum_up()
-    if remarks.n_skipped and not spool.kind.has_ids:
+    log.summarize()
+    if log.n_skipped and not meta.has_ids:
         notify("These bags have no ids. They are numbered as stored, without any that was skipped.")
     return shards
 
 
 @dataclass(frozen=True)
-class _Tally:
+class _ShardStats:
+    """Counts from writing a shard. Adding two gives those of both shards."""
+
     n_bags: int
     n_defaults: int
     n_dates: int
     matches: list[Matches]
     mixed: MixedGroups
-    suspects: Suspects | None
+    leakage: LeakageStats | None
 
-    def __add__(self, later: "_Tally") -> "_Tally":
-        return _Tally(
+    def __add__(self, later: "_ShardStats") -> "_ShardStats":
+        return _ShardStats(
             self.n_bags + later.n_bags,
             self.n_defaults + later.n_defaults,
             self.n_dates + later.n_dates,
             list(map(operator.add, self.matches, later.matches)),
             self.mixed + later.mixed,
-            self.suspects and later.suspects and self.suspects + later.suspects,
+            self.leakage and later.leakage and self.leakage + later.leakage,
         )
 
 
 @dataclass(frozen=True)
-class _Finisher:
+class _ShardWriter:
+    """The task that labels a shard's bags, turns their text into features, and saves them."""
+
     dtype: str
     text: TextSettings | None
     tables: list[LabelTable]
     options: ReadOptions
-    looks_for_suspects: bool
+    checks_leakage: bool
     scratch: Scratch
 
-    def __call__(self, whole_runs: Bags) -> tuple[Written, _Tally]:
+    def __call__(self, whole_runs: Bags) -> tuple[Written, _ShardStats]:
         check_sizes(whole_runs, whole_runs.instance_bytes)
         bags, matches = whole_runs, []
         if self.options.group_column == NO_COLUMN:  # A store among the sources may have some.
             bags = bags.only_columns("ids", "labels")
         for table in self.tables:
-            bags, found = table.applied_to(bags)
+            bags, found = table.apply(bags)
             matches.append(found)
-        bags, n_defaults, n_dates = as_stored(bags), 0, 0
+        bags, n_defaults, n_dates = with_stored_columns(bags), 0, 0
         if self.options.default_label is not None:
             labels = bags.columns["labels"].copy()
             are_dates = list(map(is_date, labels))  # They say when, not what.
@@ -122,26 +119,43 @@ class _Finisher:
             bags = bags if self.text.keeps_text else replace(bags, texts=None)
         label_counts = Counter(bags.columns["labels"].tolist())
         written = Written(self.scratch.save(bags), int(bags.offsets[-1]), label_counts)
-        suspects = Suspects.among(bags) if self.looks_for_suspects else None
-        mixed = MixedGroups.among(whole_runs)
-        return written, _Tally(len(bags), n_defaults, n_dates, matches, mixed, suspects)
+        leakage = LeakageStats.from_bags(bags) if self.checks_leakage else None
+        mixed = MixedGroups.from_bags(whole_runs)
+        return written, _ShardStats(len(bags), n_defaults, n_dates, matches, mixed, leakage)
 
     def without_own_groups(self, finished: Bags) -> Shard:
-        """The bags saved again, with only the groups that the tables give."""
+        """Save the bags again, with only the groups that the label tables give."""
         bags = finished.only_columns("ids", "labels")
         for table in self.tables:
-            bags = bags.with_columns(groups=table.applied_to(bags)[0].column("groups"))
-        return self.scratch.save(as_stored(bags))
+            bags = bags.with_columns(groups=table.apply(bags)[0].column("groups"))
+        return self.scratch.save(with_stored_columns(bags))
 
 
-def _object_to(suspects: Suspects, spool: Spool) -> None:
-    source, options = spool.kind.source, spool.kind.doubtful_columns
-    for index, charge in suspects.charges():
+def _report_leakage(leakage: LeakageStats, first_pass: FirstPass) -> None:
+    source, options = first_pass.meta.source, first_pass.meta.unconfirmed_columns
+    for index, problem in leakage.problems():
         if options is None:  # It is no table, so no option could leave the column out.
-            name = spool.runs.schema.column_name(index)
-            notify(f"{source}: column {name} {charge}. If it is no feature, remove it.")
+            name = first_pass.runs.schema.column_name(index)
+            notify(f"{source}: column {name} {problem}. If it is no feature, remove it.")
         elif (option := options[index]) is not None:
             raise InputError(
-                f"{source}: column {option!r} {charge}. Leave it out with --exclude-column "
+                f"{source}: column {option!r} {problem}. Leave it out with --exclude-column "
                 f"{option!r}, or keep it as a feature with --keep-column {option!r}."
             )
+
+
+def _report_labels(stats: _ShardStats, first_pass: FirstPass) -> None:
+    """Report how the label tables matched the bags, and what --default-label did."""
+    default_label = first_pass.options.default_label
+    for table, matches in zip(first_pass.tables, stats.matches, strict=True):
+        if table.is_by_group and stats.mixed.n_mixed:
+            raise InputError(
+                f"{table.name} has a label per {table.roles.bag!r}, but that differs between the "
+                f"rows of bags such as {listed(stats.mixed.examples)}. List the labels by bag."
+            )
+        found = replace(matches, n_regrouped=0) if stats.mixed.are_most else matches
+        table.report(found, stats.n_bags, default_label)
+    if stats.n_defaults:
+        inform(f"{stats.n_defaults:,} bag(s) without a label get {default_label!r}")
+    if stats.n_dates:
+        notify(f"{stats.n_dates:,} bag(s) have a date for a label, and get {FLAGGED!r}.")

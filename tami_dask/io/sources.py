@@ -1,4 +1,4 @@
-"""What can be ingested, and the simplest case: bags in memory."""
+"""The interface of a source of bags, and its implementation for bags in memory."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
@@ -16,15 +16,17 @@ from tami_dask.engine.corpus import Corpus, open_store
 from tami_dask.engine.engine import Engine
 from tami_dask.engine.scratch import Scratch
 from tami_dask.engine.shards import Shard
-from tami_dask.io.formats.arrays import described, read_arrays
+from tami_dask.io.formats.arrays import read_arrays, with_metadata
 from tami_dask.io.formats.batches import Batch, Piece, ReadOptions
 from tami_dask.io.labels import LabelTable
 from tami_dask.io.matching import ids_in_index, in_order_of, in_order_of_ids, is_keyed, without_ids
-from tami_dask.io.messages import Remarks
+from tami_dask.io.messages import MessageLog
 from tami_dask.store.places import Place
 
 
 class Source(ABC):
+    """Something to ingest: `files.Files` or `BagsInMemory`."""
+
     name: str
     places: Sequence[Place] = ()
     """The files and stores that it reads."""
@@ -32,29 +34,31 @@ class Source(ABC):
 
     @abstractmethod
     def pieces(self, engine: Engine, folder: Place) -> tuple[list[Piece], list[Message]]:
-        """Its pieces, and what there is to tell of cutting it."""
+        """Cut the source into pieces. Also returns the messages that arose."""
 
     @abstractmethod
     def identity(self, engine: Engine) -> "Identity | None":
-        """None if a repeat cannot be known."""
+        """What recognises the same data in a later run, or None if nothing can."""
 
     def whole_stores(self) -> list[Place]:
         """The stores that it takes every bag of."""
         return []
 
-    def tables(self, scratch: Scratch, folder: Place, remarks: Remarks) -> list[LabelTable]:  # noqa: ARG002
-        """Labels and groups by id. A later table wins."""
+    def tables(self, scratch: Scratch, folder: Place, log: MessageLog) -> list[LabelTable]:  # noqa: ARG002
+        """The tables that give labels and groups by bag id. A later one overrides an earlier."""
         return []
 
 
 @dataclass(frozen=True)
 class Identity:
+    """Identifies a source's contents and the options that it is read with."""
+
     whole: Any
     """A JSON value that changes with the contents and with how they are read."""
     files: dict[str, Place] = field(default_factory=dict)
-    """By the digest of their contents."""
+    """The source's files, by the digest of their contents."""
     as_given: Any = None
-    """`whole` without what the store that is appended to has settled, where that differs."""
+    """Like `whole`, but without the settings taken from the store that is appended to."""
 
 
 class BagsInMemory(Source):
@@ -81,7 +85,7 @@ class BagsInMemory(Source):
         batches = (
             _batches_of_corpus(bags) if isinstance(bags, Corpus) else read_arrays(bags, self.name)
         )
-        self._read = partial(described, batches, labels, ids, names, groups)
+        self._read = partial(with_metadata, batches, labels, ids, names, groups)
 
     def pieces(self, engine: Engine, folder: Place) -> tuple[list[Piece], list[Message]]:  # noqa: ARG002
         return [Piece(self._read, 0)], []
@@ -123,14 +127,14 @@ def check_is_bags(bags: Any) -> None:
         )
 
 
-def as_stored(bags: Bags) -> Bags:
-    """With only the columns that a store keeps."""
+def with_stored_columns(bags: Bags) -> Bags:
+    """Drop all columns but those that a store keeps: ids, labels, and groups if there are any."""
     has_groups = any(bags.columns.get("groups", ()))
     return bags.only_columns("ids", "labels", *["groups"] * has_groups)
 
 
 def batches_of_shard(source: str, schema: Schema, shard: Shard) -> Iterator[Batch]:
-    bags = as_stored(shard.with_texts().load())
+    bags = with_stored_columns(shard.with_texts().load())
     yield Batch(bags, source, schema.feature_names, text=schema.text, roles=schema.roles)
 
 

@@ -32,15 +32,16 @@ _NUMERIC = ("numeric", "real", "integer")
 
 
 def read_arff(path: Place, options: ReadOptions) -> Iterator[Batch]:
+    """Read the header, then yield the bags in batches."""
     bad_rows = BadRows(str(path), options.skip_bad_rows)
     lines = TextFile.at(path, options).lines(bad_rows)
-    header = read_header(path, lines)
+    header = _read_header(path, lines)
     held: list[_Bag] = []
     nbytes = 0
     for line, text in lines:
         try:
-            if words := words_of(text):
-                held.append(_bag(line, words, header))
+            if tokens := _tokenize(text):
+                held.append(_parse_bag(line, tokens, header))
                 nbytes += held[-1].instances.nbytes + _BAG_OVERHEAD_BYTES
         except InputError as error:  # Not the fault of one row, so it is never skipped.
             raise InputError(f"{path}, line {line}: {error}") from None
@@ -53,7 +54,7 @@ def read_arff(path: Place, options: ReadOptions) -> Iterator[Batch]:
         yield _batch(path, held, header)
 
 
-def _batch(path: Place, bags: list[_Bag], header: Header) -> Batch:
+def _batch(path: Place, bags: list[_Bag], header: _Header) -> Batch:
     lines, ids, instances, labels = zip(*bags, strict=True)
     sizes = [len(bag) for bag in instances]
     columns = {"ids": np.array(ids, dtype=object), "labels": np.array(labels, dtype=object)}
@@ -69,23 +70,23 @@ def _batch(path: Place, bags: list[_Bag], header: Header) -> Batch:
 
 
 @dataclass(frozen=True)
-class Attribute:
+class _Attribute:
     name: str
     kind: str
     line: int
     nominal_values: frozenset[str] = frozenset()
-    members: list[Attribute] = field(default_factory=list)
+    members: list[_Attribute] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
-class Header:
-    bag_id: Attribute
+class _Header:
+    bag_id: _Attribute
     feature_names: tuple[str, ...]
-    label: Attribute | None
+    label: _Attribute | None
 
 
-def read_header(path: Place, lines: Iterator[tuple[int, str]]) -> Header:
-    """Takes the lines up to ``@data``."""
+def _read_header(path: Place, lines: Iterator[tuple[int, str]]) -> _Header:
+    """Consume ``lines`` up to ``@data``, and check that they declare bags."""
     attributes = _declarations(path, lines)
     are_relational = [attribute.kind == "relational" for attribute in attributes]
     if not any(are_relational):
@@ -100,17 +101,17 @@ def read_header(path: Place, lines: Iterator[tuple[int, str]]) -> Header:
             "attributes, or move them into the relational one."
         )
     label = attributes[2] if len(attributes) == 3 else None
-    return Header(attributes[0], _feature_names(path, attributes[1]), label)
+    return _Header(attributes[0], _feature_names(path, attributes[1]), label)
 
 
-def _declarations(path: Place, lines: Iterator[tuple[int, str]]) -> list[Attribute]:
-    attributes: list[Attribute] = []
-    open_relations: list[Attribute] = []
+def _declarations(path: Place, lines: Iterator[tuple[int, str]]) -> list[_Attribute]:
+    attributes: list[_Attribute] = []
+    open_relations: list[_Attribute] = []
     for line, text in lines:
         keyword = text.partition("%")[0].lower().split(maxsplit=1)[:1]
         try:
             if keyword == ["@attribute"]:
-                attribute = _attribute(line, words_of(text)[1:])
+                attribute = _parse_attribute(line, _tokenize(text)[1:])
                 (open_relations[-1].members if open_relations else attributes).append(attribute)
                 if attribute.kind == "relational":
                     open_relations.append(attribute)
@@ -119,7 +120,7 @@ def _declarations(path: Place, lines: Iterator[tuple[int, str]]) -> list[Attribu
             elif keyword == ["@data"] and open_relations:
                 raise ValueError(f"'@end {open_relations[-1].name}' is missing. Add it above.")
             elif keyword == ["@data"]:
-                if any(word != COMMA for word in words_of(text)[1:]):
+                if any(token != COMMA for token in _tokenize(text)[1:]):
                     raise ValueError("there is more after @data. Begin the bags on the next line.")
                 return attributes
             elif keyword not in ([], ["@relation"]):
@@ -132,29 +133,29 @@ def _declarations(path: Place, lines: Iterator[tuple[int, str]]) -> list[Attribu
     raise InputError(f"{path} has no @data line. Check that it is a whole ARFF file.")
 
 
-def _attribute(line: int, words: list[Word]) -> Attribute:
-    if len(words) < 2:
+def _parse_attribute(line: int, tokens: list[_Token]) -> _Attribute:
+    if len(tokens) < 2:
         raise ValueError("the attribute lacks a name or a type. Write '@attribute width numeric'.")
-    name, kind = words[0].text, words[1].text.lower()
-    if OPEN in words[2:]:
+    name, kind = tokens[0].text, tokens[1].text.lower()
+    if OPEN in tokens[2:]:
         raise ValueError(
             f"attribute {name!r} has a weight, or a space in its name. Remove the weight, or put "
             "the name in quotes."
         )
-    if words[1] == OPEN:
-        if words[-1] != CLOSE:
+    if tokens[1] == OPEN:
+        if tokens[-1] != CLOSE:
             raise ValueError(f"the values of {name!r} do not end in }}. Keep them on one line.")
-        values = frozenset(word.text for word in words[2:-1] if word != COMMA)
-        return Attribute(name, "nominal", line, values)
+        values = frozenset(token.text for token in tokens[2:-1] if token != COMMA)
+        return _Attribute(name, "nominal", line, values)
     if kind not in (*_NUMERIC, "string", "date", "relational"):
         raise ValueError(
-            f"attribute {name!r} has the unknown type {words[1].text!r}. Use numeric, string or "
+            f"attribute {name!r} has the unknown type {tokens[1].text!r}. Use numeric, string or "
             "{a,b}, and put a name with spaces in quotes."
         )
-    return Attribute(name, "numeric" if kind in _NUMERIC else kind, line)
+    return _Attribute(name, "numeric" if kind in _NUMERIC else kind, line)
 
 
-def _feature_names(path: Place, relation: Attribute) -> tuple[str, ...]:
+def _feature_names(path: Place, relation: _Attribute) -> tuple[str, ...]:
     if not relation.members:
         raise InputError(
             f"{path}, line {relation.line}: {relation.name!r} has no attributes. Declare the "
@@ -183,12 +184,12 @@ class _Bag(NamedTuple):
     label: str
 
 
-def _bag(line: int, words: list[Word], header: Header) -> _Bag:
-    if OPEN in words:
+def _parse_bag(line: int, tokens: list[_Token], header: _Header) -> _Bag:
+    if OPEN in tokens:
         raise InputError(_UNSUPPORTED)
-    if (COMMA, COMMA) in pairwise([COMMA, *words, COMMA]):
+    if (COMMA, COMMA) in pairwise([COMMA, *tokens, COMMA]):
         raise ValueError("a cell is empty. Remove the extra comma, or write ? for a missing class.")
-    cells = [word for word in words if word != COMMA]
+    cells = [token for token in tokens if token != COMMA]
     n_declared = 3 if header.label else 2
     if len(cells) != n_declared:
         raise ValueError(
@@ -207,11 +208,11 @@ def _bag(line: int, words: list[Word], header: Header) -> _Bag:
     instances = np.empty((len(rows), len(header.feature_names)))
     for index, row in enumerate(rows):
         name = f"instance {index + 1} of bag {bag_id!r}"
-        instances[index] = _instance(row, header.feature_names, name)
+        instances[index] = _parse_instance(row, header.feature_names, name)
     return _Bag(line, bag_id, instances, label)
 
 
-def _declared_value(cell: Word, attribute: Attribute) -> str:
+def _declared_value(cell: _Token, attribute: _Attribute) -> str:
     if attribute.kind == "nominal" and cell.text not in attribute.nominal_values:
         raise ValueError(
             f"{cell.text[:40]!r} is not among the values of {attribute.name!r}: "
@@ -226,7 +227,7 @@ def _declared_value(cell: Word, attribute: Attribute) -> str:
     return cell.text
 
 
-def _instance(row: str, features: tuple[str, ...], name: str) -> list[float]:
+def _parse_instance(row: str, features: tuple[str, ...], name: str) -> list[float]:
     if "{" in row:
         raise InputError(_UNSUPPORTED)
     cells = row.split("," if "," in row else None)
@@ -238,10 +239,12 @@ def _instance(row: str, features: tuple[str, ...], name: str) -> list[float]:
     if "_" not in row:  # Python would read 1_0 as 10.
         with suppress(ValueError):
             return list(map(float, cells))
-    return [_number(cell, feature, name) for cell, feature in zip(cells, features, strict=True)]
+    return [
+        _parse_number(cell, feature, name) for cell, feature in zip(cells, features, strict=True)
+    ]
 
 
-def _number(cell: str, feature: str, name: str) -> float:
+def _parse_number(cell: str, feature: str, name: str) -> float:
     text = cell.strip().strip("'\"")
     if text == MISSING.text:
         return np.nan
@@ -267,17 +270,17 @@ _ESCAPE = re.compile(r"\\(u(?![dD][89a-fA-F])[0-9a-fA-F]{4}|[nrt\\'\"%])")
 _CONTROLS = {"n": "\n", "r": "\r", "t": "\t"}
 
 
-class Word(NamedTuple):
+class _Token(NamedTuple):
     text: str
     is_quoted: bool = False
 
 
-COMMA, OPEN, CLOSE, MISSING = Word(","), Word("{"), Word("}"), Word("?")
+COMMA, OPEN, CLOSE, MISSING = _Token(","), _Token("{"), _Token("}"), _Token("?")
 
 
-def words_of(line: str) -> list[Word]:
-    """Values, commas and braces, up to any comment. Raises ValueError for an unclosed quote."""
-    words = []
+def _tokenize(line: str) -> list[_Token]:
+    """Split a line into values, commas and braces. Raises ValueError for an unclosed quote."""
+    tokens = []
     for token in _TOKEN.finditer(line):
         if token.lastgroup == "unclosed":
             raise ValueError(
@@ -285,10 +288,10 @@ def words_of(line: str) -> list[Word]:
                 r"line; \n separates a bag's instances."
             )
         if token.lastgroup == "quoted":
-            words.append(Word(_ESCAPE.sub(_unescaped, token[0][1:-1]), is_quoted=True))
+            tokens.append(_Token(_ESCAPE.sub(_unescaped, token[0][1:-1]), is_quoted=True))
         elif token.lastgroup != "comment":
-            words.append(Word(token[0]))
-    return words
+            tokens.append(_Token(token[0]))
+    return tokens
 
 
 def _unescaped(escape: re.Match[str]) -> str:

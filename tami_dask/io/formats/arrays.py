@@ -23,13 +23,13 @@ from tami_dask.data.bags import (
 from tami_dask.data.classes import NO_LABEL, spell_all
 from tami_dask.data.errors import InputError, listed, notify
 from tami_dask.io.formats.batches import BATCH_BYTES, Batch
-from tami_dask.io.formats.column_names import is_no_feature
+from tami_dask.io.formats.column_names import is_metadata
 
 Names = tuple[str, ...] | None
 
 
 def read_arrays(bags: Iterable[Any], source: str) -> Iterator[Batch]:
-    """``bags`` is consumed once, and a few at a time."""
+    """Yield batches of ``bags``, which is consumed once, a few bags at a time."""
     remaining = iter(bags)
     if first := list(islice(remaining, 1)):
         if isinstance(first[0], os.PathLike):
@@ -40,14 +40,14 @@ def read_arrays(bags: Iterable[Any], source: str) -> Iterator[Batch]:
         yield from read(chain(first, remaining), source)
 
 
-def described(
+def with_metadata(
     batches: Iterable[Batch],
     labels: Iterable[Any] | None = None,
     ids: Iterable[Any] | None = None,
     feature_names: Names = None,
     groups: Iterable[Any] | None = None,
 ) -> Iterator[Batch]:
-    """The batches with whichever of these are given: a value per bag, or per feature."""
+    """Attach labels, ids and groups (a value per bag) and feature names to the batches."""
     # Iterating over a data frame would give its column names.
     given = {
         name: np.asarray(values) if hasattr(values, "columns") else values
@@ -75,7 +75,7 @@ def described(
 
 
 def is_text_bag(bag: Any) -> bool:
-    """Whether it is meant as one. A data frame iterates over its names, which are no texts."""
+    """Whether ``bag`` is a string or a list of strings. A data frame is neither."""
     if isinstance(bag, str):
         return True
     is_flat = isinstance(bag, Collection) and getattr(bag, "ndim", 1) == 1
@@ -83,9 +83,10 @@ def is_text_bag(bag: Any) -> bool:
 
 
 def read_matrices(bags: Iterable[Any], source: str) -> Iterator[Batch]:
-    for index, (group, names) in enumerate(_groups(bags, source)):
-        if index == 0 and (doubtful := list(filter(is_no_feature, names or ()))):
-            notify(f"{listed(doubtful)} counts as a feature, though named like an id or a label.")
+    """Yield batches of dense or sparse matrices, each matrix an unlabelled bag."""
+    for index, (group, names) in enumerate(_matrix_batches(bags, source)):
+        if index == 0 and (id_like := list(filter(is_metadata, names or ()))):
+            notify(f"{listed(id_like)} counts as a feature, though named like an id or a label.")
         offsets = offsets_of([bag.shape[0] for bag in group])
         yield Batch(Bags(stack(group), offsets, _unlabelled(len(group))), source, names)
 
@@ -148,8 +149,8 @@ def as_matrix(bag: Any, name: str) -> Matrix:
     return as_csr(matrix.astype(np.result_type(matrix.dtype, np.float32), copy=False))
 
 
-def _groups(bags: Iterable[Any], source: str) -> Iterator[tuple[list[Matrix], Names]]:
-    """Runs of bags with the same column names, each of a bounded size."""
+def _matrix_batches(bags: Iterable[Any], source: str) -> Iterator[tuple[list[Matrix], Names]]:
+    """Yield lists of consecutive bags with the same column names, of about `BATCH_BYTES`."""
     group: list[Matrix] = []
     group_names: Names = None
     nbytes = width = 0

@@ -17,11 +17,13 @@ _USUAL_NAMES = ("features", "feats", "embeddings")
 
 
 def read_hdf5(path: Place, _options: ReadOptions) -> Iterator[Batch]:
+    """Yield the file's dataset of features as one bag."""
     with local_copy(path) as local:
         yield _batch(path, _hdf5_instances(path, local))
 
 
 def read_npy(path: Place, _options: ReadOptions) -> Iterator[Batch]:
+    """Yield the file's array as one bag."""
     with local_copy(path) as local:
         yield _batch(path, _npy_instances(path, local))
 

@@ -20,6 +20,12 @@ NO_COLUMN = "none"
 
 @dataclass(frozen=True)
 class ReadOptions:
+    """The user's options for reading files. docs/inputs.md explains each.
+
+    The field names, and those of `Request`, go into a store's origin: renaming one makes
+    existing stores look as if they came from other data.
+    """
+
     format: str | None = None
     bag_column: Column | None = None
     label_column: Column | None = None
@@ -52,6 +58,7 @@ class ReadOptions:
 
     @property
     def named_columns(self) -> list[Column]:
+        """All the columns that the options mention."""
         roles = self.bag_column, self.label_column, self.text_column, self.group_column
         columns = [*roles, *self.exclude_columns, *self.keep_columns]
         return [column for column in columns if column is not None]
@@ -59,18 +66,21 @@ class ReadOptions:
 
 @dataclass(frozen=True)
 class Request(ReadOptions):
-    """The user's options, and what ingestion adds to them."""
+    """What a reader is given: the user's options, and what ingestion adds to them."""
 
     splits_text: bool = False
+    """Whether --split will cut each text into instances."""
     usual: Roles = field(default_factory=Roles)
-    """Those of the model that the data is for, or of the store that it joins."""
+    """The column names of the model that the data is for, or of the store that it joins."""
     usual_features: tuple[str, ...] = ()
     usual_width: int | None = None
+    """With ``usual_features``, the number and names of that model's or store's features."""
     optional_group: Column | None = None
     """Takes the place of ``group_column`` if this file may lack that column."""
     finds_groups: bool = True
     """Whether to look for a column of groups under the usual names."""
     partition: tuple[tuple[str, str], ...] = ()
+    """The ``key=value`` folders that the file lies in."""
     has_label_table: bool = False
     replaced_label: Column | None = None
     """What the label table calls its labels. A column of that name is no feature either."""
@@ -96,8 +106,8 @@ class Batch:
     """Whether the source lists only non-zero values, so that it may have further columns."""
     text: TextSettings | None = None
     """How the instances were made from text, if they come from a store of it."""
-    doubtful_columns: tuple[str | None, ...] | None = None
-    """For a table, what an option would call each feature; None for those known to be features."""
+    unconfirmed_columns: tuple[str | None, ...] | None = None
+    """For a table, each feature's name for --exclude-column; None if it surely is a feature."""
     roles: Roles = field(default_factory=Roles)
     needs_one_group: bool = False
     """Whether the user named the column of ``groups``, so that a bag's rows must agree in it."""
@@ -117,12 +127,14 @@ class Piece:
 
 @dataclass(frozen=True)
 class BadRows:
+    """Raises an error for a bad row of ``source``, or with ``skip`` reports it as skipped."""
+
     source: str
     skip: bool
     unit: str = "line"
 
     def reject(self, line: int | None, problem: str) -> None:
-        """Stop at this row. If bad rows are skipped, list it: the caller must leave it out."""
+        """If this returns, the caller must leave the row out."""
         place = self.source if line is None else f"{self.source}, {self.unit} {line}"
         if not self.skip:
             raise InputError(f"{place}: {problem} (--skip-bad-rows leaves such rows out.)")
@@ -132,13 +144,13 @@ class BadRows:
 # For formats that give a bag id and a label with each instance: MATLAB and svm.
 
 
-def whole_bags(
+def batches_of_instances(
     source: str, instances: Matrix, ids: Array, label_of: Mapping[str, str], lines: Array, unit: str
 ) -> Iterator[Batch]:
-    """Bags in the order of their first rows. ``ids`` and ``lines`` have a value per instance.
+    """Group instances by ``ids`` into batches of whole bags, in order of first appearance.
 
-    They are not fragments: files number their bags anew, so bag 1 of one file must never be
-    joined to bag 1 of the next.
+    ``ids`` and ``lines`` have a value per instance. The bags are not marked as fragments: files
+    number their bags anew, so bag 1 of one file must never be joined to bag 1 of the next.
     """
     rank_of: dict[str, int] = {}
     ranks = np.array([rank_of.setdefault(bag, len(rank_of)) for bag in ids])
@@ -157,6 +169,8 @@ def whole_bags(
 
 @dataclass
 class InstanceLabels:
+    """Collects the labels of a file's instances, and derives the bags' labels from them."""
+
     source: str
     unit: str
     _first_lines: dict[tuple[str, str], int] = field(default_factory=dict)
@@ -173,7 +187,7 @@ class InstanceLabels:
         self._first_lines.setdefault((bag, label), line)
 
     def by_bag(self, rule: str = "presence") -> dict[str, str]:
-        """The label that a bag's instances share. If they differ, it is positive if any is."""
+        """Each bag's label by its id. If its instances' labels differ, the positive one wins."""
         classes = Classes.among(label for _, label in self._first_lines)
         positive = _positive_class(classes)
         label_of: dict[str, str] = {}
@@ -186,7 +200,7 @@ class InstanceLabels:
                 raise InputError(
                     f"{self.source}, {self.unit} {line}: bag {bag!r} has instances labelled "
                     f"{earlier!r} and {label!r}, "
-                    f"{_obstacle(classes, rule, NO_LABEL in (earlier, label))}. "
+                    f"{_why_not_combined(classes, rule, NO_LABEL in (earlier, label))}. "
                     "Give all its instances the bag's label."
                 )
             label_of[bag] = positive
@@ -208,7 +222,7 @@ def _positive_class(classes: Classes) -> str | None:
     return named[0] if len(named) == 1 else None
 
 
-def _obstacle(classes: Classes, rule: str, is_partly_labelled: bool) -> str:
+def _why_not_combined(classes: Classes, rule: str, is_partly_labelled: bool) -> str:
     if is_partly_labelled:
         return "so only some have a label"
     if rule != "presence":

@@ -8,7 +8,7 @@ from tami_dask.data.errors import InputError, inform
 from tami_dask.io.formats import column_names as named
 from tami_dask.io.formats.batches import BadRows, Piece, Request
 from tami_dask.io.formats.columns import Sample, choose_columns
-from tami_dask.io.formats.csv import DelimitedTable
+from tami_dask.io.formats.csv import CsvParser
 from tami_dask.io.formats.text_files import TextFile
 from tami_dask.store.places import Place
 
@@ -17,7 +17,8 @@ def names_file_of(path: Place) -> Place:
     return path.with_name(re.sub(r"(?i)\.(data|test)(\.\w+)?$", "", path.name) + ".names")
 
 
-def cut_c45(path: Place, request: Request, folder: Place) -> list[Piece]:
+def scan_c45(path: Place, request: Request, folder: Place) -> list[Piece]:
+    """Choose the columns from the ``.names`` file, and cut the data into pieces."""
     kinds = _attributes(names_file_of(path), request)
     names = [*kinds, "class"]
     unused = [name for name, kind in kinds.items() if kind in ("ignore", "label")]
@@ -35,12 +36,12 @@ def cut_c45(path: Place, request: Request, folder: Place) -> list[Piece]:
         inform(f"{path}: {', '.join(map(repr, unused))} names instances, and is no feature")
     request = replace(request, exclude_columns=(*request.exclude_columns, *unused))
     columns = choose_columns(Sample(path, names, [()] * len(names)), request)
-    table = _C45Table(",", False, 1, columns, BadRows(str(path), request.skip_bad_rows))
+    table = _C45Parser(",", False, 1, columns, BadRows(str(path), request.skip_bad_rows))
     return table.pieces(TextFile.at(path, request), folder)
 
 
 def _names_instances(name: str, kind: str, request: Request) -> bool:
-    """By the field's custom the second attribute does. But a binary one is a feature."""
+    """Whether the second attribute is an instance id. By custom it is, unless it is binary."""
     if kind.startswith("continuous"):
         return False
     if request.usual_features:
@@ -48,9 +49,9 @@ def _names_instances(name: str, kind: str, request: Request) -> bool:
     return {as_number(value.strip()) for value in kind.split(",")} not in ({0, 1}, {-1, 1})
 
 
-class _C45Table(DelimitedTable):
-    def tidied(self, text: bytes) -> bytes:
-        """Without comments and each row's full stop, and with an empty cell for ``?``."""
+class _C45Parser(CsvParser):
+    def preprocess(self, text: bytes) -> bytes:
+        """Remove comments and each row's full stop, and turn ``?`` into an empty cell."""
         text = re.sub(rb"\|.*", b"", text)
         text = re.sub(rb"(?m)\.[ \t\r]*$", b"", text)
         return re.sub(rb"(?m),[ \t]*\?[ \t\r]*(?=,|$)", b",", text)

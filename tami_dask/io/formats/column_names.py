@@ -1,4 +1,4 @@
-"""What a column's name says about it."""
+"""The usual names of columns, and finding a column by its name or position."""
 
 import re
 from collections.abc import Iterable, Sequence
@@ -32,23 +32,24 @@ _POSITION = re.compile(r"-?\d{1,9}", re.ASCII)
 
 
 def is_named(name: str, pattern: re.Pattern[str]) -> bool:
-    """Letter case and punctuation do not count."""
+    """Whether ``name`` matches ``pattern``, ignoring letter case and punctuation."""
     return bool(pattern.fullmatch(re.sub(r"[\W_]", "", name.lower())))
 
 
 def stem_of(name: str | None) -> str:
-    """``Patient ID`` and ``patient`` name the same."""
+    """Normalise a name and drop an ending such as "id": ``Patient ID`` gives ``patient``."""
     return re.sub(rf"(?<=.){_NUMBERED}$", "", re.sub(r"[\W_]", "", (name or "").lower()))
 
 
-def is_no_feature(name: str) -> bool:
+def is_metadata(name: str) -> bool:
+    """Whether the name is that of an id, a row number, a group or a label, and so of no feature."""
     kinds = BAG, LABEL, GROUP, _BOOKKEEPING
     is_plain = name in ("", "#") or any(is_named(name, kind) for kind in kinds)
     return is_plain or _last_word(name) in ("id", "label", "labels")
 
 
-def may_be_no_feature(name: str) -> bool:
-    """``tile_index`` is no feature, but ``refractive_index`` is one."""
+def may_be_index(name: str) -> bool:
+    """Whether the name leaves it open: ``tile_index`` is no feature, ``refractive_index`` is."""
     return _last_word(name) in ("index", "idx", "class")
 
 
@@ -62,6 +63,7 @@ def is_position(column: Column | None) -> bool:
 
 
 def columns_called(column: Column | None, names: Sequence[str]) -> list[int]:
+    """The indices of the names that equal ``column``; failing that, in any letter case."""
     if not isinstance(column, str):
         return []
     return [index for index, name in enumerate(names) if name == column] or [
@@ -74,7 +76,7 @@ def is_among(column: Column | None, names: Iterable[Column | None]) -> bool:
 
 
 def find_column(path: Place, names: Sequence[str], column: Column, flag: str) -> int:
-    """The index of what an option means. A name goes before a position."""
+    """The index of the column that the option ``flag`` gives by name, or else by position."""
     matches = columns_called(column, names)
     if len(matches) == 1:
         return matches[0]

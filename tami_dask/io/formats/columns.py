@@ -13,7 +13,7 @@ from tami_dask.io.formats.batches import Column, Request
 from tami_dask.store.places import Place
 
 MOST_COLUMNS = 200_000
-_SPELLED_LIST = re.compile(r"""\[['"].*['"]\]""", re.DOTALL)
+_LIST_AS_TEXT = re.compile(r"""\[['"].*['"]\]""", re.DOTALL)
 _SUBJECT = re.compile("subject")
 _ALSO_FOR_GROUPS = "--bag-column", "--labels-id-column", "--exclude-column"
 _NUMBER = re.compile(r"[+-]?(\d[\d.,]*|[.,]\d+)(e[+-]?\d+)?|[+-]?(nan|inf)", re.ASCII | re.I)
@@ -31,17 +31,18 @@ class Sample:
     has_header: bool = True
 
     def first_list(self, index: int) -> list[Any]:
+        """The column's first cell that is a list with entries, or an empty list."""
         return next((cell for cell in self.values[index] if cell and isinstance(cell, list)), [])
 
     def holds_words(self, index: int) -> bool:
-        """Whether it is not mostly numbers."""
+        """Whether at least half of the column's filled cells are text rather than numbers."""
         cells = self.first_list(index) or self.values[index]
         filled = [cell for cell in cells if cell not in (None, "")]
         words = [cell for cell in filled if type(cell) is str and not is_number(cell)]
         return 2 * len(words) >= len(filled)
 
     def holds_codes(self, index: int) -> bool:
-        """Whether it is mostly such as ``17`` or ``S-17``, rather than words."""
+        """Whether most of the column's cells are codes such as ``17`` or ``S-17``."""
         cells = [str(cell) for cell in self.values[index] if cell not in (None, "")]
         codes = [cell for cell in cells if " " not in cell and any(map(str.isdigit, cell))]
         return 2 * len(codes) > len(cells)
@@ -50,13 +51,13 @@ class Sample:
         cells = (str(cell).lstrip("-").removesuffix(".0") for cell in self.values[index])
         return all(cell.isdigit() for cell in cells)
 
-    def spell(self, indices: Iterable[int], limit: int = 6) -> str:
+    def quoted_names(self, indices: Iterable[int], limit: int = 6) -> str:
         return listed([self.names[index] for index in indices], limit)
 
 
 @dataclass(frozen=True)
 class Columns:
-    """Indices into ``names``."""
+    """The role of each column of a table, as indices into ``names``."""
 
     names: Sequence[str]
     bag: int | None
@@ -67,12 +68,12 @@ class Columns:
     features: Sequence[int] = ()
     rows_are_bags: bool = False
     list_lengths: dict[int, int] = field(default_factory=dict)
-    """For the features that hold a list of numbers in each cell."""
+    """The length of each column whose cells are lists of numbers."""
     constants: dict[int, str] = field(default_factory=dict)
-    """The last of the columns, which the file's path stands for."""
+    """The value of each column that a ``key=value`` folder gives. These come last."""
     feature_names: tuple[str, ...] | None = None
     decimal_comma: bool = False
-    doubtful: tuple[str | None, ...] | None = None
+    unconfirmed: tuple[str | None, ...] | None = None
     roles: Roles = field(default_factory=Roles)
 
     @property
@@ -82,29 +83,36 @@ class Columns:
         return [i for i in (*roles, *self.features) if i is not None and i not in self.constants]
 
     def is_feature(self, index: int) -> bool:
-        """Of a used column."""
+        """Whether a column in `used` is a feature."""
         return index not in (self.bag, self.group, self.label, self.text)
 
 
 def choose_columns(sample: Sample, request: Request) -> Columns:
+    """Assign the columns by the options, then by their names, and report the choice."""
     check_column_count(sample.path, len(sample.names))
     constants = _partition_columns(sample, request)
     places = range(len(sample.names), len(sample.names) + len(constants))
     values = [*sample.values, *([value] for value in constants.values())]
     sample = replace(sample, names=[*sample.names, *constants], values=values)
-    choice = _Choice(sample)
-    columns = choice.of_label_table(request) if request.is_label_table else choice.of_data(request)
+    chooser = _ColumnChooser(sample)
+    columns = (
+        chooser.choose_for_label_table(request)
+        if request.is_label_table
+        else chooser.choose_for_data(request)
+    )
     chosen = [
-        "a bag a row" if columns.bag is None else f"bags from {sample.spell([columns.bag])}",
-        "no labels" if columns.label is None else f"labels from {sample.spell([columns.label])}",
+        "a bag a row" if columns.bag is None else f"bags from {sample.quoted_names([columns.bag])}",
+        "no labels"
+        if columns.label is None
+        else f"labels from {sample.quoted_names([columns.label])}",
     ]
     if columns.group is not None:
-        chosen.append(f"groups from {sample.spell([columns.group])}")
+        chosen.append(f"groups from {sample.quoted_names([columns.group])}")
     if columns.text is not None:
-        chosen.append(f"text from {sample.spell([columns.text])}")
+        chosen.append(f"text from {sample.quoted_names([columns.text])}")
     if columns.features:
         commas = ", with decimal commas" if columns.decimal_comma else ""
-        chosen.append(f"features from {sample.spell(columns.features, 3)}{commas}")
+        chosen.append(f"features from {sample.quoted_names(columns.features, 3)}{commas}")
     inform(f"{sample.path}: {', '.join(chosen)}")
     role_columns = None if columns.rows_are_bags else columns.bag, columns.label, columns.text
     bag, label, text, group = (
@@ -117,7 +125,7 @@ def choose_columns(sample: Sample, request: Request) -> Columns:
 
 
 def _partition_columns(sample: Sample, request: Request) -> dict[str, str]:
-    """Those that give the bag, label or group. Others, such as a date, only divide the files."""
+    """The ``key=value`` folders that give the bag, label or group. Others are ignored."""
     wanted = [request.bag_column, request.label_column, request.usual.bag, request.usual.label]
     wanted += [request.group_column, request.optional_group, request.usual.group]
     kinds = [named.BAG, named.LABEL, *[named.GROUP] * request.finds_groups]
@@ -129,70 +137,70 @@ def _partition_columns(sample: Sample, request: Request) -> dict[str, str]:
     }
 
 
-class _Choice:
-    """Hands out a table's columns, each to one role."""
+class _ColumnChooser:
+    """Assigns each column of a table to at most one role."""
 
     def __init__(self, sample: Sample) -> None:
         self._sample, self._path, self._names = sample, sample.path, sample.names
         self._flag_of: dict[int, str] = {}
 
-    def of_data(self, request: Request) -> Columns:
-        bag = self._given(request.bag_column, "--bag-column")
-        label = self._given(request.label_column, "--label-column")
-        text = self._given(request.text_column, "--text-column")
-        kept = [self._given(column, "--keep-column") for column in request.keep_columns]
+    def choose_for_data(self, request: Request) -> Columns:
+        bag = self._from_option(request.bag_column, "--bag-column")
+        label = self._from_option(request.label_column, "--label-column")
+        text = self._from_option(request.text_column, "--text-column")
+        kept = [self._from_option(column, "--keep-column") for column in request.keep_columns]
         for column in request.exclude_columns:
-            self._given(column, "--exclude-column")
+            self._from_option(column, "--exclude-column")
         usual = request.usual
         group = self._named_group(request)
         if group is not None and group != bag and not self._may_be_bag(group, request):
-            self._taken(group)
+            self._assign_group(group)
         if request.has_label_table:
-            self._as_usual(request.replaced_label or usual.label, "--label-column")
+            self._from_known_name(request.replaced_label or usual.label, "--label-column")
         elif label is None:
-            label = self._found(named.LABEL, "--label-column", usual.label)
+            label = self._from_name(named.LABEL, "--label-column", usual.label)
         if text is None:
-            text = self._as_usual(usual.text, "--text-column")
-        bag = self._found(named.BAG, "--bag-column", usual.bag) if bag is None else bag
-        usual_group = self._as_usual(usual.group, "--group-column")
-        text = self._found_text() if text is None and not kept else text
+            text = self._from_known_name(usual.text, "--text-column")
+        bag = self._from_name(named.BAG, "--bag-column", usual.bag) if bag is None else bag
+        usual_group = self._from_known_name(usual.group, "--group-column")
+        text = self._find_text() if text is None and not kept else text
         rows_are_bags = bag is None
         if rows_are_bags:
             if text is None or not (request.splits_text or self._sample.first_list(text)):
                 raise self._missing_bag_column(has_text=text is not None)
-            bag = self._found(named.ROW_ID, "--bag-column")
+            bag = self._from_name(named.ROW_ID, "--bag-column")
         is_named = group is not None
         if group is None and request.finds_groups:
             group = usual_group
-            group = self._found_group(request, text is not None) if group is None else group
-        group = None if group == bag else self._taken(group)
+            group = self._find_group(request, text is not None) if group is None else group
+        group = None if group == bag else self._assign_group(group)
         if text is None:
             columns = self._with_features(bag, label, kept, request)
         else:
-            self._remark_on_text(text)
+            self._report_text(text)
             columns = Columns(self._names, bag, label, text, rows_are_bags=rows_are_bags)
         return replace(columns, group=group, is_group_named=is_named)
 
-    def of_label_table(self, request: Request) -> Columns:
-        label = self._given(request.label_column, "--label-column")
-        bag = self._given(request.bag_column, "--labels-id-column")
+    def choose_for_label_table(self, request: Request) -> Columns:
+        label = self._from_option(request.label_column, "--label-column")
+        bag = self._from_option(request.bag_column, "--labels-id-column")
         if bag is None:
-            bag = self._found(named.BAG, "--labels-id-column", request.usual.bag)
-        bag = self._found(named.ROW_ID, "--labels-id-column") if bag is None else bag
-        label = self._found(named.LABEL, "--label-column") if label is None else label
-        label = self._found(named.PREDICTION, "--label-column") if label is None else label
+            bag = self._from_name(named.BAG, "--labels-id-column", request.usual.bag)
+        bag = self._from_name(named.ROW_ID, "--labels-id-column") if bag is None else bag
+        label = self._from_name(named.LABEL, "--label-column") if label is None else label
+        label = self._from_name(named.PREDICTION, "--label-column") if label is None else label
         group = self._named_group(request)
         is_named = group is not None
-        rest = [index for index in self._free() if self._names[index]]
+        rest = [index for index in self._unassigned() if self._names[index]]
         if group is None:
             usual = named.columns_called(request.usual.group, self._names)
-            group = next((i for i in usual if i in rest), self._found_group(request, False))
+            group = next((i for i in usual if i in rest), self._find_group(request, False))
         if bag is not None and label is None and rest == [group] and not self._is_subject(rest[0]):
             rest = []  # A table of slides and patients has no labels.
         if group is not None and group in rest and len(rest) > [bag, label].count(None):
             others = [index for index in rest if index != group]
             # In `patient,label,age` the patient may be the bag, and ages would match numbered bags.
-            if bag is not None or is_named or self._may_divide(others[0], group):
+            if bag is not None or is_named or self._may_be_bag_id(others[0], group):
                 rest = others
         if len(rest) == [bag, label].count(None):
             bag = rest.pop(0) if bag is None else bag
@@ -208,13 +216,13 @@ class _Choice:
             group = None
         return Columns(self._names, bag, label, group=group, is_group_named=is_named)
 
-    def _may_divide(self, index: int, group: int) -> bool:
-        """Whether it could name the groups' bags, which a column such as ``sex`` cannot."""
+    def _may_be_bag_id(self, index: int, group: int) -> bool:
+        """Whether the column could hold the ids of the groups' bags, as ``sex`` could not."""
         n_own, n_groups = (len(set(map(str, self._sample.values[i]))) for i in (index, group))
         return self._sample.holds_words(index) and n_own >= n_groups
 
     def _named_group(self, request: Request) -> int | None:
-        """It is not taken yet, since it may turn out to be the bag column."""
+        """The column that --group-column gives. It stays unassigned: it may be the bag column."""
         column, optional = request.group_column, request.optional_group
         if named.is_among(optional, self._names):
             column = optional
@@ -222,7 +230,7 @@ class _Choice:
             return None
         index = named.find_column(self._path, self._names, column, "--group-column")
         if self._flag_of.get(index) not in (None, *_ALSO_FOR_GROUPS):
-            self._given(column, "--group-column")
+            self._from_option(column, "--group-column")
         return index
 
     def _is_subject(self, index: int) -> bool:
@@ -234,8 +242,8 @@ class _Choice:
         is_found = named.is_named(name, named.BAG) or named.is_among(request.usual.bag, [name])
         return request.bag_column is None and is_found
 
-    def _found_group(self, request: Request, has_text: bool) -> int | None:
-        """To exclude a column says only that it is no feature."""
+    def _find_group(self, request: Request, has_text: bool) -> int | None:
+        """The best column named like a group. An excluded column may still give groups."""
         candidates = [
             index
             for index, name in enumerate(self._names)
@@ -248,15 +256,15 @@ class _Choice:
         ranked = (i for g in named.GROUPS for i in candidates if named.is_named(self._names[i], g))
         return next(ranked, None)
 
-    def _taken(self, group: int | None) -> int | None:
+    def _assign_group(self, group: int | None) -> int | None:
         if group is not None:
             self._flag_of[group] = "--group-column"
         return group
 
-    def _free(self) -> list[int]:
+    def _unassigned(self) -> list[int]:
         return [index for index in range(len(self._names)) if index not in self._flag_of]
 
-    def _given(self, column: Column | None, flag: str) -> int | None:
+    def _from_option(self, column: Column | None, flag: str) -> int | None:
         if column is None:
             return None
         index = named.find_column(self._path, self._names, column, flag)
@@ -268,41 +276,48 @@ class _Choice:
         return index
 
     def _matching(self, pattern: re.Pattern[str]) -> list[int]:
-        return [index for index in self._free() if named.is_named(self._names[index], pattern)]
+        return [
+            index for index in self._unassigned() if named.is_named(self._names[index], pattern)
+        ]
 
-    def _as_usual(self, name: Column | None, flag: str) -> int | None:
+    def _from_known_name(self, name: Column | None, flag: str) -> int | None:
         called = named.columns_called(name, self._names)
-        return self._only([index for index in called if index not in self._flag_of], flag)
+        return self._assign_one([index for index in called if index not in self._flag_of], flag)
 
-    def _found(self, pattern: re.Pattern[str], flag: str, usual: str | None = None) -> int | None:
-        index = self._as_usual(usual, flag)
-        return self._only(self._matching(pattern), flag) if index is None else index
+    def _from_name(
+        self, pattern: re.Pattern[str], flag: str, usual: str | None = None
+    ) -> int | None:
+        index = self._from_known_name(usual, flag)
+        return self._assign_one(self._matching(pattern), flag) if index is None else index
 
-    def _only(self, matches: list[int], flag: str) -> int | None:
+    def _assign_one(self, matches: list[int], flag: str) -> int | None:
+        """Assign the only match to ``flag`` and return it. Several matches are an error."""
         if len(matches) > 1:
             raise InputError(
-                f"{self._path} has the columns {self._sample.spell(matches)}. "
+                f"{self._path} has the columns {self._sample.quoted_names(matches)}. "
                 f"Say which is meant with {flag}."
             )
         self._flag_of |= dict.fromkeys(matches, flag)
         return matches[0] if matches else None
 
-    def _found_text(self) -> int | None:
+    def _find_text(self) -> int | None:
         holds_words = self._sample.holds_words
-        others = [index for index in self._free() if not named.is_no_feature(self._names[index])]
+        others = [
+            index for index in self._unassigned() if not named.is_metadata(self._names[index])
+        ]
         plain = [index for index in self._matching(named.TEXT) if holds_words(index)]
         if plain or (others and others == self._matching(named.TEXT)):
-            return self._only(plain or others, "--text-column")
+            return self._assign_one(plain or others, "--text-column")
         alike = [i for i in self._matching(named.TEXT_LIKE) if i in others and holds_words(i)]
         numeric = [index for index in others if not holds_words(index)]
         if len(alike) == 1 and numeric and not self._sample.first_list(alike[0]):
             name = self._names[alike[0]]
             raise InputError(
-                f"{self._path} has text in {name!r} and numbers in {self._sample.spell(numeric)}. "
-                f"Learn from the text with --text-column {name}, or from the numbers with "
-                f"--exclude-column {name}."
+                f"{self._path} has text in {name!r} and numbers in "
+                f"{self._sample.quoted_names(numeric)}. Learn from the text with --text-column "
+                f"{name}, or from the numbers with --exclude-column {name}."
             )
-        return self._only(alike, "--text-column")
+        return self._assign_one(alike, "--text-column")
 
     def _missing_bag_column(self, *, has_text: bool) -> InputError:
         otherwise = " If each row is a whole document, cut it up with --split." if has_text else ""
@@ -314,11 +329,11 @@ class _Choice:
             f"there is no header, by position.{otherwise}"
         )
 
-    def _remark_on_text(self, text: int) -> None:
-        if rest := self._free():
-            inform(f"{self._path}: beside the text, {self._sample.spell(rest)} is not used")
+    def _report_text(self, text: int) -> None:
+        if rest := self._unassigned():
+            inform(f"{self._path}: beside the text, {self._sample.quoted_names(rest)} is not used")
         cells = self._sample.values[text]
-        if cells and all(isinstance(cell, str) and _SPELLED_LIST.fullmatch(cell) for cell in cells):
+        if cells and all(isinstance(cell, str) and _LIST_AS_TEXT.fullmatch(cell) for cell in cells):
             notify(
                 f"{self._path}: each cell of {self._names[text]!r} looks like a list, but is read "
                 "as one text. Save lists as JSONL or Parquet."
@@ -329,18 +344,18 @@ class _Choice:
     ) -> Columns:
         sample, names = self._sample, self._names
         usual = set(request.usual_features)
-        kept = {*given, *(index for index in self._free() if names[index] in usual)}
-        left_out = [i for i in self._free() if named.is_no_feature(names[i]) and i not in kept]
+        kept = {*given, *(index for index in self._unassigned() if names[index] in usual)}
+        left_out = [i for i in self._unassigned() if named.is_metadata(names[i]) and i not in kept]
         if left_out:
             notify(
-                f"{self._path}: left out {sample.spell(left_out)}, named like ids, row numbers or "
-                "labels. --keep-column makes one a feature."
+                f"{self._path}: left out {sample.quoted_names(left_out)}, named like ids, row "
+                "numbers or labels. --keep-column makes one a feature."
             )
-        features = sorted({*self._free(), *kept} - {*left_out})
+        features = sorted({*self._unassigned(), *kept} - {*left_out})
         if not features:
             raise InputError(f"{self._path} has no feature columns: it has only {listed(names)}.")
         for index in sorted(set(features) - kept):
-            if named.may_be_no_feature(names[index]) and sample.holds_whole_numbers(index):
+            if named.may_be_index(names[index]) and sample.holds_whole_numbers(index):
                 raise InputError(
                     f"{self._path}: column {names[index]!r} may number or label the instances. Say "
                     f"which it is, with --exclude-column {names[index]!r} or --keep-column "
@@ -360,7 +375,7 @@ class _Choice:
             decimal_comma = has_decimal_commas(c for i in features for c in sample.values[i])
         known_names = feature_names if sample.has_header else None
         flags = names if sample.has_header else [str(i + 1) for i in range(len(names))]
-        doubtful = tuple(
+        unconfirmed = tuple(
             None if index in kept or index in lengths else flags[index]
             for index in features
             for _ in range(lengths.get(index, 1))
@@ -373,7 +388,7 @@ class _Choice:
             list_lengths=lengths,
             feature_names=known_names,
             decimal_comma=decimal_comma,
-            doubtful=doubtful,
+            unconfirmed=unconfirmed,
         )
 
 
@@ -386,12 +401,12 @@ def check_column_count(path: Place, count: int) -> None:
 
 
 def is_number(cell: str) -> bool:
-    """Whether it is meant as one, with whichever separators."""
+    """Whether the cell looks like a number, with any decimal or thousands separators."""
     return bool(_NUMBER.fullmatch(cell.strip()))
 
 
 def has_decimal_commas(cells: Iterable[Any]) -> bool:
-    """Only if some comma cannot be a thousands separator, and no number has a point."""
+    """Whether some comma cannot be a thousands separator, and no number has a point."""
     numbers = [cell.strip() for cell in cells if isinstance(cell, str) and is_number(cell)]
     return not any("." in cell for cell in numbers) and any(
         _WITH_COMMA.fullmatch(cell) and not _THOUSANDS.fullmatch(cell) for cell in numbers

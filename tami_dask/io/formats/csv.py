@@ -39,8 +39,8 @@ from tami_dask.io.formats.text_files import (
     NOT_UTF8,
     Chunk,
     TextFile,
-    decodable,
     last_line_end,
+    reject_non_utf8,
 )
 from tami_dask.store.places import Place
 
@@ -50,19 +50,20 @@ _MOST_ROWS, _MOST_TITLE_ROWS = 1000, 50
 _COMMENT_MARKS = "%", "#"
 _COLUMN_COMMENT = re.compile(r"[%#]\s*col(?:umn)?\s*(\d+)\s*:(.*)", re.IGNORECASE)
 REJECTED = "\ufdd0rejected\ufdd0"
-"""Stands in a row that is to be dropped. Unicode reserves U+FDD0 for such private use."""
-_RETURN = "\ufdd1"
+"""Marks a row that is to be dropped. Unicode reserves U+FDD0 for such private use."""
+_RETURN = "\ufdd1"  # Replaces a lone carriage return while pyarrow parses.
 _CLOSE_IT = "Close it, or give --no-quotes if quotes are ordinary characters in this file."
 _DOUBLE_THEM = 'Write a quote within a cell as "", not \\"; in Spark, set the option escape to ".'
 _QUOTED = rb'"(?:[^"]++|"")*+"'
 
 
-def cut_delimited(path: Place, request: Request, folder: Place) -> list[Piece]:
+def scan_csv(path: Place, request: Request, folder: Place) -> list[Piece]:
+    """Find the file's dialect and columns, and cut it into pieces."""
     file = TextFile.at(path, request)
     dialect = sniff(path, file.head(), request)
     if dialect is None:
         return []
-    table = DelimitedTable(
+    table = CsvParser(
         dialect.delimiter,
         request.quotes,
         dialect.first_line,
@@ -77,9 +78,11 @@ def cut_delimited(path: Place, request: Request, folder: Place) -> list[Piece]:
 
 @dataclass(frozen=True)
 class Dialect:
+    """The delimiter, and the table's column names and first rows."""
+
     delimiter: str
     first_line: int
-    """Where the data begins."""
+    """The number of the first line of data."""
     sample: Sample
 
 
@@ -89,10 +92,10 @@ class _Row(NamedTuple):
     cells: list[str]
 
 
-class _Merit(NamedTuple):
-    """What speaks for a delimiter, weightiest first."""
+class _Score(NamedTuple):
+    """How well a delimiter fits. Scores compare as tuples, so the first field matters most."""
 
-    known_names: int
+    n_known_names: int
     makes_a_table: bool
     top_fits: bool
     is_no_space: bool
@@ -100,21 +103,21 @@ class _Merit(NamedTuple):
 
 
 def sniff(path: Place, head: bytes, request: Request) -> Dialect | None:
-    """None if the file is blank."""
+    """Find the dialect from ``head``, the start of the file. Returns None if that is blank."""
     lines = head.decode(errors="replace").split("\n")
-    readings = [_Reading(lines, delimiter, request) for delimiter in _DELIMITERS]
-    if not all(reading.rows for reading in readings):
+    candidates = [_Candidate(lines, delimiter, request) for delimiter in _DELIMITERS]
+    if not all(candidate.rows for candidate in candidates):
         return None
-    best = max(readings, key=_Reading.merit)
+    best = max(candidates, key=_Candidate.score)
     top, *below = best.rows[best.start :]
     check_column_count(path, len(top.cells))
     above = lines[: top.first_line - 1]
-    _remark_on_titles(path, above)
+    _report_titles(path, above)
     comments = filter(None, map(_COLUMN_COMMENT.match, above))
     described = {int(comment[1]) - 1: comment[2].strip() for comment in comments}
 
     has_header = request.header
-    if has_header is None and described and not known_names(top.cells, request):
+    if has_header is None and described and not count_known_names(top.cells, request):
         has_header = False
     elif has_header is None:
         has_header = is_header(
@@ -123,7 +126,7 @@ def sniff(path: Place, head: bytes, request: Request) -> Dialect | None:
     if has_header:
         if "\ufffd" in "".join(top.cells):
             raise InputError(f"{path}, line {top.first_line}: {NOT_UTF8}")
-        names, rows = _completed(top.cells, below, lines), below
+        names, rows = _pad_header(top.cells, below, lines), below
     else:
         names = [described.get(index, f"column {index + 1}") for index in range(best.width)]
         rows = [top, *below]
@@ -133,19 +136,19 @@ def sniff(path: Place, head: bytes, request: Request) -> Dialect | None:
     return Dialect(best.delimiter, first_line, Sample(path, names, values, has_header))
 
 
-class _Reading:
-    """The first rows as one delimiter makes them, and which of them the table starts at."""
+class _Candidate:
+    """The first rows parsed with one delimiter, and the row that the table then starts at."""
 
     def __init__(self, lines: list[str], delimiter: str, request: Request) -> None:
         self.delimiter, self._request = delimiter, request
-        self.rows = _rows(lines, delimiter, quotes=request.quotes is not False)
+        self.rows = _parse_head(lines, delimiter, quotes=request.quotes is not False)
         rows = [row for row in self.rows if not _is_comment(row)] or self.rows
         widths = Counter(len(row.cells) for row in reversed(rows))
         self.width, count = (widths.most_common(1) or [(0, 0)])[0]
         self._agreement = count / max(widths.total(), 1)
         self.start = self._find_start()
 
-    def merit(self) -> _Merit:
+    def score(self) -> _Score:
         top = self.rows[self.start]
         makes_a_table = self.width > 1 and self._agreement > 0.5
         top_fits = len(top.cells) == self.width
@@ -153,7 +156,7 @@ class _Reading:
         is_credible = (self.start == 0 and self.delimiter != " ") or makes_a_table
         n_known = self._n_known(top) if is_credible else 0
         is_lone_text = n_known == 1 == len(top.cells)
-        return _Merit(
+        return _Score(
             n_known,
             makes_a_table and not is_lone_text,
             top_fits,
@@ -162,7 +165,7 @@ class _Reading:
         )
 
     def _find_start(self) -> int:
-        """The header if it can be told by its names, or else the first row that is no title."""
+        """The index of the row with known column names, or else of the first that is no title."""
         rows, request = self.rows[:_MOST_TITLE_ROWS], self._request
         first = next((index for index, row in enumerate(rows) if not self._is_title(row)), 0)
         if not rows or request.header is False:
@@ -184,7 +187,7 @@ class _Reading:
         could_be_prose = self.delimiter == " " or _is_comment(row)
         if could_be_prose and len(row.cells) not in (self.width, self.width - 1):
             return 0
-        return known_names(row.cells, self._request)
+        return count_known_names(row.cells, self._request)
 
     def _names_bags(self, row: _Row) -> bool:
         is_given = named.columns_called(self._request.bag_column, row.cells)
@@ -201,7 +204,8 @@ class _Reading:
         return len(row.cells) != self.width or sum(map(bool, row.cells)) < min(self.width, 2)
 
 
-def _rows(lines: list[str], delimiter: str, *, quotes: bool) -> list[_Row]:
+def _parse_head(lines: list[str], delimiter: str, *, quotes: bool) -> list[_Row]:
+    """Parse up to `_MOST_ROWS` rows, and drop the blank ones."""
     csv.field_size_limit(max(csv.field_size_limit(), 2 * LONGEST_ROW_BYTES))
     if delimiter == " ":
         lines = [" ".join(line.split()) for line in lines[:_MOST_ROWS]]
@@ -226,8 +230,8 @@ def _is_comment(row: _Row) -> bool:
     return row.cells[0].startswith(_COMMENT_MARKS)
 
 
-def _completed(header: list[str], rows: list[_Row], lines: list[str]) -> list[str]:
-    """The header, with an empty name for a column that all rows have and it lacks."""
+def _pad_header(header: list[str], rows: list[_Row], lines: list[str]) -> list[str]:
+    """Add an empty name to ``header`` if all rows have one more cell than it has."""
     if not rows or any(len(row.cells) != len(header) + 1 for row in rows[:-1] or rows):
         return header
     if not any(row.cells[-1] for row in rows[:-1] or rows):  # Each row ends with a delimiter.
@@ -239,7 +243,7 @@ def _completed(header: list[str], rows: list[_Row], lines: list[str]) -> list[st
     )
 
 
-def _remark_on_titles(path: Place, above: list[str]) -> None:
+def _report_titles(path: Place, above: list[str]) -> None:
     lines = [line for raw in above if (line := raw.strip(_DELIMITERS + "\r"))]
     titles = [line for line in lines if not line.startswith((*_COMMENT_MARKS, "sep="))]
     if titles:
@@ -250,8 +254,8 @@ def _remark_on_titles(path: Place, above: list[str]) -> None:
         inform(f"{path}: passed over {len(lines)} line(s) of comments above the table")
 
 
-def known_names(cells: Sequence[str], request: Request) -> int:
-    """How many cells are names that the user gave, or that say what a column is for."""
+def count_known_names(cells: Sequence[str], request: Request) -> int:
+    """How many cells are names that the user gave, or usual names such as ``bag`` and ``label``."""
     given = [column for column in request.named_columns if not named.is_position(column)]
     given += filter(None, request.usual.columns)
     known = {index for column in given for index in named.columns_called(column, cells)}
@@ -263,6 +267,7 @@ def known_names(cells: Sequence[str], request: Request) -> int:
 def is_header(
     path: Place, line: int, top: Sequence[str], below: Sequence[Sequence[str]], request: Request
 ) -> bool:
+    """Whether the row ``top`` names the columns. Raises InputError if it could be data too."""
     below = [row for row in below if len(row) == len(top)]
 
     def recurs(index: int) -> bool:
@@ -271,7 +276,7 @@ def is_header(
     if request.is_label_table and len(top) == 2:  # Taken for data, a header only matches no bag.
         names_ids = any(named.is_named(cell, named.ROW_ID) for cell in top)
         return names_ids or bool(
-            known_names([c for i, c in enumerate(top) if not recurs(i)], request)
+            count_known_names([c for i, c in enumerate(top) if not recurs(i)], request)
         )
     if not request.named_columns or not all(map(named.is_position, request.named_columns)):
         return True
@@ -285,7 +290,7 @@ def is_header(
             below and not is_number(cell) and all(is_number(row[index]) for row in below)
             for index, cell in enumerate(top)
         )
-        if known_names(top, request) or any(tops_numbers):
+        if count_known_names(top, request) or any(tops_numbers):
             return True
     raise InputError(
         f"{path}, line {line} may be a header or data. Say which, with --header or --no-header."
@@ -296,10 +301,12 @@ def is_header(
 
 
 @dataclass(frozen=True)
-class DelimitedTable:
+class CsvParser:
+    """Parses the chunks of one delimited file into batches."""
+
     delimiter: str
     quotes: bool | None
-    """None takes them for quotes, but stops where they seem to be ordinary characters."""
+    """Whether ``"`` quotes cells. None assumes so, but refuses text where it seems not to."""
     first_line: int
     columns: Columns
     bad_rows: BadRows
@@ -312,8 +319,8 @@ class DelimitedTable:
         rows_end = Quotes(self.delimiter.encode()).rows_end if self.has_quotes else last_line_end
         return [Piece(partial(self._read, c), c.nbytes) for c in file.chunks(folder, rows_end)]
 
-    def tidied(self, text: bytes) -> bytes:
-        """``text`` as pyarrow needs it, line for line."""
+    def preprocess(self, text: bytes) -> bytes:
+        """Prepare ``text`` for pyarrow, without changing its line numbers."""
         if self.delimiter == " ":
             text = re.sub(rb"  +", b" ", text.replace(b"\t", b" "))
             return text.replace(b" \n", b"\n").replace(b"\n ", b"\n").strip(b" ")
@@ -323,9 +330,9 @@ class DelimitedTable:
         above = max(self.first_line - chunk.first_line, 0)
         text = b"".join(chunk.read().split(b"\n", above)[above:])
         first_line = chunk.first_line + above
-        text = decodable(self.tidied(text), first_line, self.bad_rows, mark=REJECTED)
+        text = reject_non_utf8(self.preprocess(text), first_line, self.bad_rows, mark=REJECTED)
         if self.has_quotes:
-            text = Quotes(self.delimiter.encode()).regular(text, first_line, self.bad_rows)
+            text = Quotes(self.delimiter.encode()).normalize(text, first_line, self.bad_rows)
         if not text or text.isspace():
             return
         has_returns = b"\r" in text  # pyarrow would end a row at any of them.
@@ -346,11 +353,14 @@ class DelimitedTable:
         yield from batches_of_rows(used, lines[is_kept], self.columns, self.bad_rows)
 
     def _parse(self, text: bytes, first_line: int) -> tuple[list[pa.Array], Array]:
-        """The columns of the rows that have a cell for each, and each such row's first line."""
-        misfits: list[Any] = []
+        """Return the columns as text, and the line that each row starts on.
 
-        def set_aside(row: Any) -> str:
-            misfits.append(row)
+        Rows with too few or too many cells are rejected.
+        """
+        invalid: list[Any] = []
+
+        def skip_invalid(row: Any) -> str:
+            invalid.append(row)
             return "skip"
 
         # Every cell is read as text, so that no id is retyped and a bad number can be found again.
@@ -366,7 +376,7 @@ class DelimitedTable:
                     quote_char=self.has_quotes and '"',
                     newlines_in_values=True,
                     ignore_empty_lines=False,
-                    invalid_row_handler=set_aside,
+                    invalid_row_handler=skip_invalid,
                 ),
                 pa.csv.ConvertOptions(
                     column_types=dict.fromkeys(names, pa.string()), check_utf8=False
@@ -375,12 +385,12 @@ class DelimitedTable:
         except pa.ArrowException as error:
             raise InputError(f"{self.bad_rows.source} cannot be read as CSV: {error}") from error
         table = [column.combine_chunks() for column in parsed.columns]
-        fits = np.ones(parsed.num_rows + len(misfits), dtype=bool)
-        fits[[row.number - 1 for row in misfits]] = False
+        fits = np.ones(parsed.num_rows + len(invalid), dtype=bool)
+        fits[[row.number - 1 for row in invalid]] = False
         n_lines = np.ones(len(fits), dtype=np.int64)
         if text.count(b"\n", 0, -1) + 1 != len(fits):
             n_lines[fits] += sum(np.asarray(pc.count_substring(cells, "\n")) for cells in table)
-            n_lines[~fits] += np.array([row.text.count("\n") for row in misfits], dtype=np.int64)
+            n_lines[~fits] += np.array([row.text.count("\n") for row in invalid], dtype=np.int64)
         lines = first_line + offsets_of(n_lines)[:-1]
         if self.quotes is None and self.delimiter != "," and (n_lines[fits] > 1).any():
             self._check_no_rows_swallowed(table, lines[fits])
@@ -389,7 +399,7 @@ class DelimitedTable:
             if self.has_quotes
             else f"with {self.delimiter!r} between them and in none"
         )
-        for row, line in zip(misfits, lines[~fits].tolist(), strict=True):
+        for row, line in zip(invalid, lines[~fits].tolist(), strict=True):
             if row.text.strip(self.delimiter + " \t") and REJECTED not in row.text:
                 self.bad_rows.reject(
                     line,
@@ -418,7 +428,7 @@ class DelimitedTable:
 
 
 def _is_filled(table: list[pa.Array], likely_column: int) -> Array:
-    """Whether each row has anything in it."""
+    """A mask of the rows that are not blank. ``likely_column`` is checked first, for speed."""
 
     def is_filled(cells: pa.Array) -> Array:
         return np.array(pc.not_equal(pc.utf8_trim_whitespace(cells), ""))
@@ -433,10 +443,12 @@ def _is_filled(table: list[pa.Array], likely_column: int) -> Array:
 
 @dataclass(frozen=True)
 class Quotes:
+    """Finds the quoted cells in text with this delimiter."""
+
     delimiter: bytes
 
     def rows_end(self, text: bytes) -> int:
-        """Where the last whole row ends; 0 if there is none."""
+        """The offset at which the last whole row of ``text`` ends; 0 if there is none."""
         end = text.rfind(b"\n") + 1
         open_cells = self._open_cells(text[:end])
         while open_cells:
@@ -445,8 +457,8 @@ class Quotes:
             open_cells = [s for s in self._open_cells(text[:end]) if self._whole_cell(text, s)]
         return end
 
-    def regular(self, text: bytes, first_line: int, bad_rows: BadRows) -> bytes:
-        """``text`` without padding around quoted cells, and with rejected rows marked."""
+    def normalize(self, text: bytes, first_line: int, bad_rows: BadRows) -> bytes:
+        """Strip the spaces around quoted cells, and put `REJECTED` in place of malformed ones."""
         parts, done = [], 0
         for start, cell in self._irregular_cells(text):
             parts.append(text[done:start])
@@ -467,7 +479,7 @@ class Quotes:
         return [start for start in starts if not self._padded_quote.match(text, start)]
 
     def _irregular_cells(self, text: bytes) -> Iterator[tuple[int, re.Match[bytes] | None]]:
-        """The start of each quoted cell that is padded, with the cell, or malformed, with None."""
+        """Yield the start and match of each padded quoted cell; for a malformed one, None."""
         place = 0 if b'"' in text else len(text)
         while (place := self._regular_text.match(text, place).end()) < len(text):  # type: ignore[union-attr]
             start = place

@@ -25,23 +25,24 @@ from tami_dask.io.formats import column_names as named
 from tami_dask.io.formats.batches import BadRows, Batch, Column, Piece, Request
 from tami_dask.io.formats.columns import Columns, Sample, choose_columns
 from tami_dask.io.formats.tables import Cells, batches_of_rows, flattened
-from tami_dask.io.formats.text_files import Chunk, TextFile, decodable
+from tami_dask.io.formats.text_files import Chunk, TextFile, reject_non_utf8
 from tami_dask.store.places import Place
 
 _SAMPLE_LINES = 200
 _LONE_SURROGATE = re.compile("[\ud800-\udfff]")
 Fields = dict[str, Any]
-"""The fields of an inner object are named as in ``user.id``."""
+"""An object's values by name. The fields of an inner object are named as in ``user.id``."""
 
 
-def cut_json_lines(path: Place, request: Request, folder: Place) -> list[Piece]:
+def scan_jsonl(path: Place, request: Request, folder: Place) -> list[Piece]:
+    """Choose the columns from the file's first lines, and cut it into pieces."""
     file = TextFile.at(path, request)
     head, bad_rows = file.head().strip(), BadRows(str(path), request.skip_bad_rows)
     if not head:
         return []
     objects = list(_objects(head.split(b"\n")[:_SAMPLE_LINES]))
     if not objects or head.partition(b"\n")[0].strip() == b"[" or head.startswith(b"[{"):
-        decodable(head, 1, replace(bad_rows, skip=False))
+        reject_non_utf8(head, 1, replace(bad_rows, skip=False))
         raise InputError(
             f"{path} is not JSON Lines: it does not begin with an object a line. Write it "
             "so, as `jq -c '.[]'` does from a list."
@@ -55,15 +56,15 @@ def cut_json_lines(path: Place, request: Request, folder: Place) -> list[Piece]:
         raise InputError(f"{path}: fields of JSON have no order. Give a name, not {positions[0]}.")
     sample = Sample(path, names, [[fields.get(name) for fields in objects] for name in names])
     columns = choose_columns(sample, request)
-    table = _JsonTable(columns, arrow_schema(sample, columns), bad_rows)
+    table = _JsonParser(columns, _arrow_schema(sample, columns), bad_rows)
     return [Piece(partial(table.read, chunk), chunk.nbytes) for chunk in chunks]
 
 
 def _objects(lines: Iterable[bytes]) -> Iterator[Fields]:
-    """Bad lines are passed over here, and reported when their chunk is read."""
+    """Parse lines, and ignore bad ones: they are reported when their chunk is read."""
     for line in lines:
         with suppress(ValueError):
-            yield fields_of(line.decode())
+            yield _parse_line(line.decode())
 
 
 def _has_label(fields: Fields, label: Column | None) -> bool:
@@ -74,7 +75,7 @@ def _has_label(fields: Fields, label: Column | None) -> bool:
 
 
 def _labelled_objects(chunks: list[Chunk], label: Column | None) -> Iterator[Fields]:
-    """A file may begin with any number of bags that lack the label's field."""
+    """Search the whole file for objects that have a label, since the first ones may lack it."""
     keys = [str(label).rpartition(".")[2]] if label else ["label", "labels", "class", "target"]
     endings = [f'{key}"'.encode().lower() for key in keys]
     for chunk in chunks:
@@ -88,19 +89,22 @@ def _labelled_objects(chunks: list[Chunk], label: Column | None) -> Iterator[Fie
 
 
 @dataclass(frozen=True)
-class _JsonTable:
+class _JsonParser:
+    """Parses the chunks of one file into batches."""
+
     columns: Columns
     schema: pa.Schema | None
     bad_rows: BadRows
 
     def read(self, chunk: Chunk) -> Iterator[Batch]:
         text = chunk.read()
-        parsed = self._by_arrow(text) or self._by_python(text, chunk.first_line)
+        parsed = self._parse_with_arrow(text) or self._parse_with_python(text, chunk.first_line)
         cells, line_indices = parsed
         lines = chunk.first_line + line_indices
         yield from batches_of_rows(cells, lines, self.columns, self.bad_rows)
 
-    def _by_arrow(self, text: bytes) -> tuple[Cells, Array] | None:
+    def _parse_with_arrow(self, text: bytes) -> tuple[Cells, Array] | None:
+        """The used columns and each row's line index, or None if the text does not fit `schema`."""
         if self.schema is None:
             return None
         # Beside text, other fields do not matter. Beside numbers, a new one may be a feature.
@@ -123,12 +127,12 @@ class _JsonTable:
             return None
         return {i: table[names[i]].combine_chunks() for i in self.columns.used}, indices
 
-    def _by_python(self, text: bytes, first_line: int) -> tuple[Cells, Array]:
+    def _parse_with_python(self, text: bytes, first_line: int) -> tuple[Cells, Array]:
         rows, indices, known = [], [], set(self.columns.names)
-        for index, line in enumerate(decodable(text, first_line, self.bad_rows).split(b"\n")):
+        for index, line in enumerate(reject_non_utf8(text, first_line, self.bad_rows).split(b"\n")):
             if line.strip():
                 try:
-                    rows.append(self._row(fields_of(line.decode()), known))
+                    rows.append(self._row(_parse_line(line.decode()), known))
                     indices.append(index)
                 except ValueError as error:
                     self.bad_rows.reject(first_line + index, str(error))
@@ -147,7 +151,7 @@ class _JsonTable:
         return [self._cell(fields.get(self.columns.names[i]), i) for i in self.columns.used]
 
     def _cell(self, value: Any, index: int) -> Any:
-        """Text or None; in a column of lists, a list of those."""
+        """Convert a JSON value to text or None, or in a column of lists to a list of those."""
         values = value if isinstance(value, list) and self._holds_lists(index) else [value]
         if any(isinstance(item, list | dict) for item in values):
             raise ValueError(
@@ -156,7 +160,7 @@ class _JsonTable:
             )
         is_feature = self.columns.is_feature(index)
         spelled = [
-            (Number(int(item)) if is_feature else json.dumps(item))
+            (_Number(int(item)) if is_feature else json.dumps(item))
             if isinstance(item, bool)
             else item
             for item in values
@@ -182,7 +186,7 @@ class _JsonTable:
 # Parsing one line in Python.
 
 
-class Number(str):
+class _Number(str):
     """A JSON number as it was typed."""
 
 
@@ -194,16 +198,16 @@ def _distinct(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 
 
 _DECODER = json.JSONDecoder(
-    parse_int=Number,
-    parse_float=Number,
-    parse_constant=lambda name: None if name == "NaN" else Number(name),
+    parse_int=_Number,
+    parse_float=_Number,
+    parse_constant=lambda name: None if name == "NaN" else _Number(name),
     object_pairs_hook=_distinct,
     strict=False,
 )
 
 
-def fields_of(line: str) -> Fields:
-    """Raises ValueError with what is wrong."""
+def _parse_line(line: str) -> Fields:
+    """The fields of the object on ``line``. Raises ValueError with a message for the user."""
     try:
         value = _DECODER.decode(line)
         if isinstance(value, dict):
@@ -229,8 +233,8 @@ def _flattened(fields: dict[str, Any], prefix: str) -> Iterator[tuple[str, Any]]
 # The schema for pyarrow's parser.
 
 
-def arrow_schema(sample: Sample, columns: Columns) -> pa.Schema | None:
-    """The types in which pyarrow reads the used fields without changing them, if there are any."""
+def _arrow_schema(sample: Sample, columns: Columns) -> pa.Schema | None:
+    """A schema under which pyarrow reads the used fields unchanged, or None if there is none."""
     tree: dict[str, Any] = {}
     for index in columns.used:
         kind = _type_of(sample.values[index], is_feature=columns.is_feature(index))
@@ -253,6 +257,6 @@ def _type_of(cells: Sequence[Any], *, is_feature: bool) -> pa.DataType | None:
     if isinstance(first, list):
         inner = _type_of(first, is_feature=is_feature)
         return inner and pa.list_(inner)
-    if isinstance(first, Number):
+    if isinstance(first, _Number):
         return pa.float64() if is_feature else pa.int64()
     return {bool: pa.bool_(), str: pa.string()}.get(type(first))

@@ -13,35 +13,36 @@ from scipy import sparse
 from tami_dask.data.bags import Array, Bags, as_dense, is_matrix
 from tami_dask.data.classes import NO_CLASS, NO_LABEL, Classes, spell, spell_all
 from tami_dask.data.errors import InputError, inform, listed, notify
-from tami_dask.io.formats.arrays import as_matrix, described, read_matrices
-from tami_dask.io.formats.batches import Batch, InstanceLabels, Request, whole_bags
+from tami_dask.io.formats.arrays import as_matrix, read_matrices, with_metadata
+from tami_dask.io.formats.batches import Batch, InstanceLabels, Request, batches_of_instances
 from tami_dask.store.places import Place, local_copy
 
-_LIKE_LABELS, _UNLIKE_LABELS = 0.85, 0.5
+_HIGH_AGREEMENT, _LOW_AGREEMENT = 0.85, 0.5
 _OLD_STYLE_OBJECT = 2  # Laid out like a struct. PRTools datasets are such.
 
 
 def read_matlab(path: Place, request: Request) -> Iterator[Batch]:
-    variables = load_variables(path)
+    """Load the whole file, and yield its bags in whichever layout it has."""
+    variables = _load_variables(path)
     name = _variable_with_bags(path, variables)
-    if is_bag_table(variables[name]):
-        yield from read_cells(path, variables[name], request)
-    elif is_prtools_dataset(variables[name]):
-        yield from read_prtools(path, name, variables[name])
+    if _is_bag_table(variables[name]):
+        yield from _read_cells(path, variables[name], request)
+    elif _is_prtools_dataset(variables[name]):
+        yield from _read_prtools(path, name, variables[name])
     else:
-        yield from read_features(path, variables)
+        yield from _read_features(path, variables)
 
 
 def _variable_with_bags(path: Place, variables: dict[str, Any]) -> str:
     fitting = [
         name
         for name, value in variables.items()
-        if is_bag_table(value)
-        or is_prtools_dataset(value)
+        if _is_bag_table(value)
+        or _is_prtools_dataset(value)
         or (name == "features" and "bag_ids" in variables)
     ]
     if not fitting:
-        raise _no_layout(path, variables)
+        raise _no_layout_error(path, variables)
     if len(fitting) == 1:
         return fitting[0]
     chosen = next((name for name in ("data", "features") if name in fitting), None)
@@ -54,9 +55,9 @@ def _variable_with_bags(path: Place, variables: dict[str, Any]) -> str:
     return chosen
 
 
-def _no_layout(path: Place, variables: dict[str, Any]) -> InputError:
+def _no_layout_error(path: Place, variables: dict[str, Any]) -> InputError:
     for name, value in variables.items():
-        if isinstance(value, ClassObject):
+        if isinstance(value, _ClassObject):
             return InputError(
                 f"{path}: {name!r} is an object of the MATLAB class {value.class_name!r}, which "
                 f"only MATLAB can decode. Load it there, copy its properties (struct({name}) "
@@ -73,9 +74,9 @@ def _no_layout(path: Place, variables: dict[str, Any]) -> InputError:
 # Layout 1: a cell array with a row per bag, which holds its instances and then its label.
 
 
-def read_cells(path: Place, cells: Array, request: Request) -> Iterator[Batch]:
-    labels = [_label(path, index, cell) for index, cell in enumerate(cells[:, 1])]
-    batches = list(described(read_matrices(cells[:, 0], str(path)), labels))
+def _read_cells(path: Place, cells: Array, request: Request) -> Iterator[Batch]:
+    labels = [_cell_label(path, index, cell) for index, cell in enumerate(cells[:, 1])]
+    batches = list(with_metadata(read_matrices(cells[:, 0], str(path)), labels))
     keep, width = request.keep_last_column, batches[0].bags.instances.shape[1]
     if keep is None:
         last = Bags.join(
@@ -92,12 +93,12 @@ def read_cells(path: Place, cells: Array, request: Request) -> Iterator[Batch]:
         yield replace(batch, bags=replace(batch.bags, instances=instances))
 
 
-def is_bag_table(value: Any) -> bool:
+def _is_bag_table(value: Any) -> bool:
     is_cell_array = isinstance(value, np.ndarray) and value.dtype == object
     return is_cell_array and value.ndim == 2 and value.shape[1] == 2 and len(value) > 0
 
 
-def _label(path: Place, index: int, cell: Any) -> str:
+def _cell_label(path: Place, index: int, cell: Any) -> str:
     values = np.ravel(cell)
     if len(values) > 1 or values.dtype.kind not in "fiubU":
         raise InputError(
@@ -128,13 +129,13 @@ def _keeps_last_column(path: Place, last: Bags, labels: Array, n_spare: int | No
     label_like = {"-1", "0", "1", *labels}
     is_label_like = all(spell(value) in label_like for value in values)
     agreement = _agreement(last, labels) if is_label_like else None
-    if agreement is not None and agreement >= _LIKE_LABELS:
+    if agreement is not None and agreement >= _HIGH_AGREEMENT:
         notify(
             f"{path}: dropped the last column, which holds instance labels. "
             "If it is a feature, pass --keep-last-column."
         )
         return False
-    if agreement is not None and agreement < _UNLIKE_LABELS:
+    if agreement is not None and agreement < _LOW_AGREEMENT:
         notify(
             f"{path}: kept the last column, which does not follow the bags' labels as instance "
             "labels would. To leave it out, pass --drop-last-column."
@@ -158,25 +159,25 @@ def _agreement(last: Bags, labels: Array) -> float:
     if len(classes.names) < 2 or not np.fmin.reduce(least) < np.fmax.reduce(most):
         return 1.0
     only = np.where(least == most, least, np.nan)[codes != NO_CLASS]
-    peaks, codes = spell_all(most[codes != NO_CLASS]), codes[codes != NO_CLASS]
+    maxima, codes = spell_all(most[codes != NO_CLASS]), codes[codes != NO_CLASS]
     own_shares, contrasts = [], []
     for code, name in enumerate(classes.names):
         ours, theirs = only[codes == code], only[codes != code]
-        own_shares.append(np.mean(peaks[codes == code] == name))
+        own_shares.append(np.mean(maxima[codes == code] == name))
         for value in np.unique(ours):
             contrast = np.mean(ours == value) - np.mean(theirs == value)
             # Instance labels may be known for only some of the positive bags.
             is_telling = len(ours) >= 10 and (ours == value).all() and contrast >= 0.25
-            contrasts.append(max(contrast, _UNLIKE_LABELS) if is_telling else contrast)
+            contrasts.append(max(contrast, _LOW_AGREEMENT) if is_telling else contrast)
     return float(max(*contrasts, 2 * np.mean(own_shares) - 1))
 
 
 # Layout 2: a matrix `features` with an instance a row, and the vectors `bag_ids` and `labels`.
 
 
-def read_features(path: Place, variables: dict[str, Any]) -> Iterator[Batch]:
-    shape = shape_of_instances(variables["features"], f"{path}: 'features'")
-    ids = bag_ids_in(variables["bag_ids"], f"{path}: 'bag_ids'", shape)
+def _read_features(path: Place, variables: dict[str, Any]) -> Iterator[Batch]:
+    shape = _matrix_shape(variables["features"], f"{path}: 'features'")
+    ids = _bag_ids(variables["bag_ids"], f"{path}: 'bag_ids'", shape)
     instances = as_matrix(variables["features"], f"{path}: 'features'")
     if "labels" in variables:
         label_of = _bag_labels(path, ids, variables)
@@ -187,12 +188,17 @@ def read_features(path: Place, variables: dict[str, Any]) -> Iterator[Batch]:
                 f"{path} has no variable 'labels', so its bags are unlabelled. If they are in "
                 f"{listed(others)}, rename that."
             )
-    yield from whole_bags(str(path), instances, ids, label_of, np.arange(1, len(ids) + 1), "row")
+    yield from batches_of_instances(
+        str(path), instances, ids, label_of, np.arange(1, len(ids) + 1), "row"
+    )
 
 
-def bag_ids_in(value: Any, name: str, shape: tuple[int, int]) -> Array:
-    """Call it before the features are converted: a damaged sparse shape would exhaust memory."""
-    ids = texts_in(value, name)
+def _bag_ids(value: Any, name: str, shape: tuple[int, int]) -> Array:
+    """The bag id of each row of a matrix of ``shape``.
+
+    Call it before the features are converted: a damaged sparse shape would exhaust memory.
+    """
+    ids = _as_strings(value, name)
     n_rows, n_columns = shape
     if len(ids) != n_rows:
         fix = "Transpose them." if len(ids) == n_columns else "Give one id for each row."
@@ -206,7 +212,7 @@ def bag_ids_in(value: Any, name: str, shape: tuple[int, int]) -> Array:
 
 
 def _bag_labels(path: Place, ids: Array, variables: dict[str, Any]) -> dict[str, str]:
-    labels = texts_in(variables["labels"], f"{path}: 'labels'")
+    labels = _as_strings(variables["labels"], f"{path}: 'labels'")
     if len(labels) == len(ids):
         return InstanceLabels.of_rows(str(path), ids, labels).by_bag()
     bags = tuple(dict.fromkeys(ids))
@@ -228,32 +234,34 @@ def _bag_labels(path: Place, ids: Array, variables: dict[str, Any]) -> dict[str,
 # Layout 3: a PRTools dataset, as its multi-instance toolbox saves it.
 
 
-def is_prtools_dataset(value: Any) -> bool:
-    return all(field(value, name) is not None for name in ("data", "nlab", "lablist"))
+def _is_prtools_dataset(value: Any) -> bool:
+    return all(_field(value, name) is not None for name in ("data", "nlab", "lablist"))
 
 
-def read_prtools(path: Place, variable: str, dataset: Any) -> Iterator[Batch]:
+def _read_prtools(path: Place, variable: str, dataset: Any) -> Iterator[Batch]:
     name = f"{path}: {variable}"
-    shape = shape_of_instances(field(dataset, "data"), f"{name}.data")
-    milbag = field(dataset, "ident", "milbag")
+    shape = _matrix_shape(_field(dataset, "data"), f"{name}.data")
+    milbag = _field(dataset, "ident", "milbag")
     if milbag is None:
         raise InputError(
             f"{name} is a PRTools dataset without bags: it has no ident.milbag. Add the bag ids "
             f"with setident({variable}, bag_ids, 'milbag')."
         )
-    ids = bag_ids_in(milbag, f"{name}.ident.milbag", shape)
-    instances = as_matrix(field(dataset, "data"), f"{name}.data")
+    ids = _bag_ids(milbag, f"{name}.ident.milbag", shape)
+    instances = as_matrix(_field(dataset, "data"), f"{name}.data")
     labels = InstanceLabels.of_rows(str(path), ids, _instance_labels(name, dataset, len(ids)))
     rule = _setting(dataset, name, "user", "mil", "combinerule") or "presence"
     label_of = labels.by_bag(rule)
-    names = _feature_names(field(dataset, "featlab"), instances.shape[1])
-    for batch in whole_bags(str(path), instances, ids, label_of, np.arange(1, len(ids) + 1), "row"):
+    names = _feature_names(_field(dataset, "featlab"), instances.shape[1])
+    for batch in batches_of_instances(
+        str(path), instances, ids, label_of, np.arange(1, len(ids) + 1), "row"
+    ):
         yield replace(batch, feature_names=names)
 
 
 def _setting(dataset: Any, name: str, *fields: str) -> str:
-    value = field(dataset, *fields)
-    return "" if value is None else " ".join(texts_in(value, ".".join([name, *fields])))
+    value = _field(dataset, *fields)
+    return "" if value is None else " ".join(_as_strings(value, ".".join([name, *fields])))
 
 
 def _instance_labels(name: str, dataset: Any, n_rows: int) -> Array:
@@ -263,12 +271,12 @@ def _instance_labels(name: str, dataset: Any, n_rows: int) -> Array:
             f"{name} has labels of type {kind!r}, not classes. Convert them with "
             "setlabtype(..., 'crisp')."
         )
-    column, label_list = _current_label_list(name, field(dataset, "lablist"))
-    classes = np.array([NO_LABEL, *texts_in(label_list, f"{name}.lablist")], dtype=object)
-    numbers = field(dataset, "nlab")
+    column, label_list = _current_label_list(name, _field(dataset, "lablist"))
+    classes = np.array([NO_LABEL, *_as_strings(label_list, f"{name}.lablist")], dtype=object)
+    numbers = _field(dataset, "nlab")
     if np.ndim(numbers) == 2 and numbers.shape[0] == n_rows and column < numbers.shape[1]:
         numbers = numbers[:, column : column + 1]
-    spelled = texts_in(numbers, f"{name}.nlab")
+    spelled = _as_strings(numbers, f"{name}.nlab")
     if len(spelled) != n_rows:
         raise InputError(
             f"{name}.nlab has {len(spelled):,} values for {n_rows:,} instances. Give one for each."
@@ -294,7 +302,7 @@ def _current_label_list(name: str, lablist: Any) -> tuple[int, Any]:
         return 0, lablist.flat[0]
     if not (is_cell_array and lablist.shape[1:] == (4,) and len(lablist) > 1):
         return 0, lablist
-    current = " ".join(texts_in(lablist[-1, 1], f"{name}.lablist"))
+    current = " ".join(_as_strings(lablist[-1, 1], f"{name}.lablist"))
     if not (current.isdecimal() and 0 < int(current) < len(lablist)):
         raise InputError(f"{name}.lablist names no current labelling. Set it with changelablist.")
     return int(current) - 1, lablist[int(current) - 1, 0]
@@ -312,13 +320,14 @@ def _feature_names(featlab: Any, width: int) -> tuple[str, ...] | None:
 
 
 @dataclass(frozen=True)
-class ClassObject:
-    """An instance of a ``classdef`` class, such as a table, whose encoding is not published."""
+class _ClassObject:
+    """Stands for an instance of a ``classdef`` class, such as a table, which cannot be decoded."""
 
     class_name: str
 
 
-def load_variables(path: Place) -> dict[str, Any]:
+def _load_variables(path: Place) -> dict[str, Any]:
+    """The file's variables by name, in the shapes that SciPy's loadmat returns."""
     with local_copy(path) as local:
         return _load(path, local)
 
@@ -330,7 +339,7 @@ def _load(path: Place, local: Path) -> dict[str, Any]:
         with local.open("rb") as file:
             version, _ = matfile_version(file)
             if version == 2:
-                variables = load_hdf5_variables(local)
+                variables = _load_hdf5(local)
             else:
                 variables = _load_one_by_one(file) if version == 1 else loadmat(file)
         for value in variables.values():
@@ -355,7 +364,7 @@ def _load_one_by_one(file: Any) -> dict[str, Any]:
         for name, value in contents.items():
             if isinstance(value, MatlabOpaque):
                 texts = [_text(part) for part in value.item() if isinstance(part, str | bytes)]
-                variables[texts[0] if name == "None" else name] = ClassObject(texts[-1])
+                variables[texts[0] if name == "None" else name] = _ClassObject(texts[-1])
             elif not name.startswith("__"):
                 variables[name] = value
     return variables
@@ -371,46 +380,46 @@ def _check_sparse_indices(value: Any) -> None:
         if value.format == "csc":
             value.check_format(full_check=True)
     elif hasattr(value, "dtype") and value.dtype.hasobject:
-        for part in [value[field] for field in value.dtype.names or ()] or value.flat:
+        for part in [value[_field] for _field in value.dtype.names or ()] or value.flat:
             _check_sparse_indices(part)
 
 
 # v7.3 files are HDF5. Their values are converted to what loadmat returns for older versions.
 
 
-def load_hdf5_variables(path: Path) -> dict[str, Any]:
+def _load_hdf5(path: Path) -> dict[str, Any]:
     import h5py
 
     with h5py.File(path, "r") as file:
-        return {name: _value(file, file[name]) for name in file if not name.startswith("#")}
+        return {name: _hdf5_value(file, file[name]) for name in file if not name.startswith("#")}
 
 
-def _value(file: Any, node: Any) -> Any:
+def _hdf5_value(file: Any, node: Any) -> Any:
     attributes = node.attrs
     class_name = np.asarray(attributes.get("MATLAB_class", "")).astype(str).item()
     if attributes.get("MATLAB_object_decode", _OLD_STYLE_OBJECT) != _OLD_STYLE_OBJECT:
-        return ClassObject(class_name)
+        return _ClassObject(class_name)
     if "MATLAB_sparse" in attributes:
-        return _sparse(node)
+        return _hdf5_sparse(node)
     if _is_group(node):
-        return _struct(file, node)
+        return _hdf5_struct(file, node)
     if attributes.get("MATLAB_empty", 0):
-        return _empty(node, class_name)
-    values = _numbers(node[()]).T  # MATLAB stores columns first.
+        return _hdf5_empty(node, class_name)
+    values = _hdf5_numbers(node[()]).T  # MATLAB stores columns first.
     if values.dtype == object:
-        return _cells(file, values)
-    return _rows_of_text(values) if class_name == "char" else values
+        return _hdf5_cells(file, values)
+    return _hdf5_chars(values) if class_name == "char" else values
 
 
 def _is_group(node: Any) -> bool:
     return not hasattr(node, "dtype")
 
 
-def _numbers(stored: Array) -> Array:
+def _hdf5_numbers(stored: Array) -> Array:
     return stored["real"] + 1j * stored["imag"] if stored.dtype.names else stored
 
 
-def _empty(node: Any, class_name: str) -> Array:
+def _hdf5_empty(node: Any, class_name: str) -> Array:
     """An empty array's dataset holds its shape."""
     shape = [int(length) for length in np.ravel(node[()])]
     if 0 not in shape:  # A struct without fields.
@@ -420,31 +429,31 @@ def _empty(node: Any, class_name: str) -> Array:
     return np.empty(shape, dtype=object if class_name == "cell" else np.float64)
 
 
-def _rows_of_text(codes: Array) -> Array:
+def _hdf5_chars(codes: Array) -> Array:
     bits = 32 if codes.itemsize == 4 else 16
     rows = codes.reshape(len(codes), -1).astype(f"<u{bits // 8}")
     return np.array([row.tobytes().decode(f"utf-{bits}-le") for row in rows])
 
 
-def _cells(file: Any, references: Array) -> Array:
+def _hdf5_cells(file: Any, references: Array) -> Array:
     cells = np.empty(references.shape, dtype=object)
     for index, reference in np.ndenumerate(references):
-        cells[index] = _value(file, file[reference])
+        cells[index] = _hdf5_value(file, file[reference])
     return cells
 
 
-def _sparse(group: Any) -> sparse.csc_array:
+def _hdf5_sparse(group: Any) -> sparse.csc_array:
     column_starts = np.ravel(group["jc"]).astype(np.int64)
     shape = np.asarray(group.attrs["MATLAB_sparse"]).item(), len(column_starts) - 1
     n_entries = column_starts[-1]  # The datasets may have spare room after them.
     if n_entries == 0:  # A matrix of zeros has neither 'data' nor 'ir'.
         return sparse.csc_array(shape)
-    values, rows = _numbers(np.ravel(group["data"])), np.ravel(group["ir"]).astype(np.int64)
+    values, rows = _hdf5_numbers(np.ravel(group["data"])), np.ravel(group["ir"]).astype(np.int64)
     return sparse.csc_array((values[:n_entries], rows[:n_entries], column_starts), shape=shape)
 
 
-def _struct(file: Any, group: Any) -> Array:
-    fields = {name: _value(file, group[name]) for name in group}
+def _hdf5_struct(file: Any, group: Any) -> Array:
+    fields = {name: _hdf5_value(file, group[name]) for name in group}
     # The fields of a struct array are references without a class, one for each element.
     is_array = any(
         getattr(node, "dtype", None) == np.dtype(object) and "MATLAB_class" not in node.attrs
@@ -460,7 +469,7 @@ def _struct(file: Any, group: Any) -> Array:
 # Checking and converting the loaded values.
 
 
-def field(struct: Any, *names: str) -> Any:
+def _field(struct: Any, *names: str) -> Any:
     """``struct.first.second``; None unless each step is a single struct with that field."""
     for name in names:
         is_struct = isinstance(struct, np.ndarray) and struct.size == 1
@@ -470,7 +479,7 @@ def field(struct: Any, *names: str) -> Any:
     return struct
 
 
-def shape_of_instances(value: Any, name: str) -> tuple[int, int]:
+def _matrix_shape(value: Any, name: str) -> tuple[int, int]:
     _refuse_class_object(value, name, "table2array or double")
     if not is_matrix(value) or value.ndim != 2 or value.dtype.kind not in "fiub":
         raise InputError(f"{name} is not a matrix of real numbers. Save it as one.")
@@ -479,8 +488,8 @@ def shape_of_instances(value: Any, name: str) -> tuple[int, int]:
     return value.shape[0], value.shape[1]
 
 
-def texts_in(value: Any, name: str) -> Array:
-    """A vector of numbers, the rows of a char matrix, or a vector of cells, each as text."""
+def _as_strings(value: Any, name: str) -> Array:
+    """Convert a vector of numbers or cells, or the rows of a char matrix, to strings."""
     _refuse_class_object(value, name, "cellstr or double")
     if not is_matrix(value) or value.dtype.kind not in "fiubUO":
         raise InputError(f"{name} holds neither real numbers nor text. Save it as a vector.")
@@ -502,7 +511,7 @@ def _text_of_cell(cell: Any, name: str) -> str:
 
 
 def _refuse_class_object(value: Any, name: str, conversion: str) -> None:
-    if isinstance(value, ClassObject):
+    if isinstance(value, _ClassObject):
         raise InputError(
             f"{name} is an object of the MATLAB class {value.class_name!r}, which only MATLAB can "
             f"decode. Convert it there with {conversion}, and save it again."

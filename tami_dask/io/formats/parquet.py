@@ -22,7 +22,8 @@ _BATCH_BYTES = 16 * 2**20
 _SAMPLE_ROWS = 32
 
 
-def cut_parquet(path: Place, request: Request, _: Place) -> list[Piece]:
+def scan_parquet(path: Place, request: Request, _: Place) -> list[Piece]:
+    """Choose the columns from the file's first rows, and make pieces of its row groups."""
     with _opened(path) as file:
         check_column_count(path, len(file.schema_arrow))
         if file.metadata.num_rows == 0:

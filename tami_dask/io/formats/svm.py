@@ -21,7 +21,7 @@ from tami_dask.io.formats.batches import (
     Batch,
     InstanceLabels,
     ReadOptions,
-    whole_bags,
+    batches_of_instances,
 )
 from tami_dask.io.formats.text_files import TextFile
 from tami_dask.store.places import Place
@@ -35,6 +35,7 @@ _PAIRS = re.compile(r"(?:\d+:[0-9a-zA-Z.+-]+(?:\s+|\Z))*", re.ASCII)
 
 
 def read_svm(path: Place, options: ReadOptions) -> Iterator[Batch]:
+    """Yield the file's bags in sparse batches."""
     file = _SvmFile(path, options)
     last_line_of: dict[str, int] = {}
     n_rows = largest_index = 0
@@ -57,12 +58,12 @@ def read_svm(path: Place, options: ReadOptions) -> Iterator[Batch]:
         instances.eliminate_zeros()
         ids = np.array([row.bag for row in rows], dtype=object)
         lines = np.array([row.line for row in rows], dtype=np.int64)
-        for batch in whole_bags(str(path), instances, ids, label_of, lines, "line"):
+        for batch in batches_of_instances(str(path), instances, ids, label_of, lines, "line"):
             yield replace(batch, is_width_open=file.stated_width is None)
 
 
-def _runs_of_whole_bags(rows: Iterator[Row], last_line_of: dict[str, int]) -> Iterator[list[Row]]:
-    held: list[Row] = []
+def _runs_of_whole_bags(rows: Iterator[_Row], last_line_of: dict[str, int]) -> Iterator[list[_Row]]:
+    held: list[_Row] = []
     nbytes = last_line = 0
     for row in rows:
         held.append(row)
@@ -96,7 +97,7 @@ class _SvmFile:
         self.stated_width: int | None = None
         self.labels = InstanceLabels(str(path), "line")
 
-    def rows(self) -> Iterator[Row]:
+    def rows(self) -> Iterator[_Row]:
         uncommented = (
             (n, text.partition("#")[0].rstrip()) for n, text in self._text.lines(self._bad_rows)
         )
@@ -104,10 +105,10 @@ class _SvmFile:
             if rank == 0 and self._take_counts(line, text):
                 continue
             try:
-                bag, label, entries = parse_key(text, is_first=rank == 0)
+                bag, label, entries = _parse_key(text, is_first=rank == 0)
                 # A row skipped for its features still tells its bag's class.
                 self.labels.add(bag, label, line)
-                row = Row(line, bag, *parse_entries(entries, self.stated_width))
+                row = _Row(line, bag, *_parse_entries(entries, self.stated_width))
             except InputError as error:
                 raise InputError(f"{self._path}, line {line}: {error}") from None
             except ValueError as problem:
@@ -139,15 +140,15 @@ class _SvmFile:
 # shows that the whole file is in another format.
 
 
-class Row(NamedTuple):
+class _Row(NamedTuple):
     line: int
     bag: str
     columns: Array
     values: Array
 
 
-def parse_key(text: str, *, is_first: bool) -> tuple[str, str, str]:
-    """The bag, the label and the rest of the line."""
+def _parse_key(text: str, *, is_first: bool) -> tuple[str, str, str]:
+    """Split a line into the bag id, the label and the rest."""
     key = text.split(maxsplit=1)[0]
     parts = key.split(":")
     if len(parts) == 3 and parts[1]:
@@ -160,7 +161,7 @@ def parse_key(text: str, *, is_first: bool) -> tuple[str, str, str]:
     raise ValueError(f"it begins with {key[:40]!r}. Write instance:bag:label there, as in 0:7:1.")
 
 
-def parse_entries(text: str, stated_width: int | None) -> tuple[Array, Array]:
+def _parse_entries(text: str, stated_width: int | None) -> tuple[Array, Array]:
     """The columns, ascending and counted from 0, and their values."""
     indices, values = _numbers(text).reshape(-1, 2).T
     if (indices[1:] <= indices[:-1]).any():
@@ -187,7 +188,7 @@ def parse_entries(text: str, stated_width: int | None) -> tuple[Array, Array]:
 
 
 def _numbers(text: str) -> Array:
-    """Indices and values in turn. The exact pattern is slow, so it only looks for the culprit."""
+    """Parse ``index:value ...`` to a flat array. The slow `_ENTRY` only locates an error."""
     try:
         if _PAIRS.fullmatch(text):
             return np.array(text.replace(":", " ").split(), dtype=np.float64)

@@ -21,11 +21,11 @@ Cells = Mapping[int, pa.Array]
 def batches_of_rows(
     cells: Cells, lines: Array, columns: Columns, bad_rows: BadRows
 ) -> Iterator[Batch]:
-    """One batch, or none if no good row is left."""
+    """Yield the rows as one batch, or nothing if all are bad. ``lines`` has each row's line."""
     if len(lines) == 0:
         return
     constants = {index: pa.repeat(value, len(lines)) for index, value in columns.constants.items()}
-    rows = _Rows({**cells, **constants}, columns, bad_rows)
+    rows = _ConvertedRows({**cells, **constants}, columns, bad_rows)
     if rows.problems:
         for row, problem in sorted(rows.problems.items()):
             bad_rows.reject(int(lines[row]), problem)
@@ -51,7 +51,7 @@ def batches_of_rows(
         fragments=not columns.rows_are_bags,
         lines=np.repeat(lines, rows.sizes),
         unit=bad_rows.unit,
-        doubtful_columns=columns.doubtful,
+        unconfirmed_columns=columns.unconfirmed,
         roles=columns.roles,
         needs_one_group=columns.is_group_named,
     )
@@ -64,8 +64,8 @@ def _ends_with_sums(bags: Bags) -> bool:
     return bool(np.allclose(rows[-1], rows[:-1].sum(axis=0), rtol=1e-3))  # As displayed: rounded.
 
 
-class _Rows:
-    """The cells converted, and what is wrong with which row."""
+class _ConvertedRows:
+    """Converts cells to ids, labels and instances. ``problems`` has a message per bad row."""
 
     def __init__(self, cells: Cells, columns: Columns, bad_rows: BadRows) -> None:
         self._cells = {index: _decoded(column) for index, column in cells.items()}
@@ -81,7 +81,7 @@ class _Rows:
         self._features = [self._numbers(index) for index in columns.features]
 
     def runs(self) -> Bags:
-        """Each run of rows with one id, label and group as a bag."""
+        """The rows as bags: one for each stretch of rows with the same id, label and group."""
         is_start = np.ones(self._count, dtype=bool)
         named = {"labels": self._labels}
         if self._columns.bag is not None:
@@ -101,7 +101,7 @@ class _Rows:
             return Bags.of_texts(self._texts, offsets, columns)
         return Bags(np.vstack([np.empty((0, self._count)), *self._features]).T, offsets, columns)
 
-    def _blame(self, is_bad: pa.Array | Array, problem: str) -> None:
+    def _mark_bad(self, is_bad: pa.Array | Array, problem: str) -> None:
         for row in np.flatnonzero(np.asarray(is_bad)).tolist():
             self.problems.setdefault(row, problem)
 
@@ -123,10 +123,10 @@ class _Rows:
         return pc.utf8_trim_whitespace(self._as_text(cells, index)).fill_null("")
 
     def _whole_if_possible(self, floats: pa.Array, index: int) -> pa.Array:
-        """pandas turns whole numbers into floats as soon as one is missing."""
+        """Floats as text, with 7.0 as "7": pandas makes floats of integers if one is missing."""
         values = np.asarray(floats.cast(pa.float64()).fill_null(0))
         exact_below = 2.0 ** (np.finfo(floats.type.to_pandas_dtype()).nmant + 1)
-        self._blame(
+        self._mark_bad(
             np.abs(values) > exact_below,
             f"column {self._columns.names[index]!r} holds a float too large to have kept all its "
             "digits. Save the column as text or integers.",
@@ -135,7 +135,7 @@ class _Rows:
         return pc.if_else(values == np.round(values), whole, floats.cast(pa.string()))
 
     def _check_ids(self, name: str) -> None:
-        self._blame(
+        self._mark_bad(
             pc.equal(self._ids, ""), f"the bag column {name!r} is empty. Give the row its bag's id."
         )
         other = self._columns.used[-1]
@@ -143,38 +143,40 @@ class _Rows:
         is_header = pc.equal(pc.utf8_ltrim(self._ids, "\ufeff"), name)
         if pc.any(is_header).as_py() and not _is_list(self._cells[other]):
             is_header = pc.and_(is_header, pc.equal(self._names(other), self._columns.names[other]))
-            self._blame(is_header, "the header is repeated here. Remove it.")
+            self._mark_bad(is_header, "the header is repeated here. Remove it.")
 
     def _texts_in(self, index: int) -> pa.Array:
         cells, name = self._cells[index], self._columns.names[index]
         missing = f'column {name!r} lacks a text. Write "" for an empty one.'
-        self._blame(cells.is_null(), missing)
+        self._mark_bad(cells.is_null(), missing)
         if _is_list(cells):
             self.sizes = _lengths(cells)
-            self._blame(self.sizes == 0, f"the list in {name!r} is empty. A bag needs a text.")
+            self._mark_bad(self.sizes == 0, f"the list in {name!r} is empty. A bag needs a text.")
             cells = cells.flatten()
             owners = np.repeat(np.arange(self._count), self.sizes)[np.asarray(cells.is_null())]
-            self._blame(np.bincount(owners, minlength=self._count), missing)
+            self._mark_bad(np.bincount(owners, minlength=self._count), missing)
         return self._as_text(cells, index)
 
     def _numbers(self, index: int) -> Array:
-        """A row per feature."""
+        """The column as floats, of shape (features, rows); an empty array if a row is bad."""
         cells, name = self._cells[index], self._columns.names[index]
         length, comma = self._columns.list_lengths.get(index, 1), self._columns.decimal_comma
         if _is_list(cells):
             if (is_uneven := _lengths(cells) != length).any():
-                self._blame(is_uneven, f"column {name!r} does not hold a list of {length} numbers.")
+                self._mark_bad(
+                    is_uneven, f"column {name!r} does not hold a list of {length} numbers."
+                )
                 return np.empty(0)
             cells = cells.flatten()
-        values = as_floats(cells, comma)
+        values = _as_floats(cells, comma)
         if values is not None:
             return values.reshape(-1, length).T
-        for place in islice(rows_of_no_numbers(cells, comma), None if self._bad_rows.skip else 1):
+        for place in islice(_non_numeric_rows(cells, comma), None if self._bad_rows.skip else 1):
             cell, row = str(cells[place].as_py()), place // length
             self.problems.setdefault(
                 row,
                 f"bag {self._ids[row].as_py()!r}, column {name!r} holds {cell[:60]!r}, which is "
-                f"not a number. {remedy_for(cell, comma)}.",
+                f"not a number. {_advice_for(cell, comma)}.",
             )
         return np.empty(0)
 
@@ -192,7 +194,7 @@ def _lengths(lists: pa.Array) -> Array:
 
 
 def flattened(table: pa.Table) -> pa.Table:
-    """With a struct's fields as columns, named as in ``user.id``."""
+    """Replace each struct column by its fields, named as in ``user.id``."""
     while any(map(pa.types.is_struct, table.schema.types)):
         table = table.flatten()
     return table
@@ -201,18 +203,18 @@ def flattened(table: pa.Table) -> pa.Table:
 # Converting cells to numbers.
 
 
-def is_string(cells: pa.Array) -> bool:
+def _is_string(cells: pa.Array) -> bool:
     return bool(pa.types.is_string(cells.type) or pa.types.is_large_string(cells.type))
 
 
-def as_floats(cells: pa.Array, decimal_comma: bool) -> Array | None:
-    """float64, with NaN for an empty cell; None if any cell is no number."""
-    if is_string(cells) and decimal_comma:
+def _as_floats(cells: pa.Array, decimal_comma: bool) -> Array | None:
+    """The cells as float64, with NaN for an empty one. Returns None if any is no number."""
+    if _is_string(cells) and decimal_comma:
         if pc.any(pc.match_substring(cells, ".")).as_py():
             return None
         cells = pc.replace_substring(cells, ",", ".")
     values = _cast(cells)
-    if values is None and is_string(cells):
+    if values is None and _is_string(cells):
         cells = pc.utf8_trim_whitespace(cells)
         cells = pc.if_else(pc.equal(cells, ""), None, cells)
         truth = pc.index_in(pc.utf8_lower(cells), pa.array(["false", "true"], cells.type))
@@ -220,19 +222,19 @@ def as_floats(cells: pa.Array, decimal_comma: bool) -> Array | None:
     return values
 
 
-def rows_of_no_numbers(cells: pa.Array, decimal_comma: bool) -> Iterator[int]:
-    """The rows that `as_floats` fails on."""
-    if not is_string(cells):
+def _non_numeric_rows(cells: pa.Array, decimal_comma: bool) -> Iterator[int]:
+    """The rows that `_as_floats` fails on."""
+    if not _is_string(cells):
         yield from range(len(cells))
         return
     plain = rf"^-?\d+(\{',' if decimal_comma else '.'}\d+)?([eE][+-]?\d\d?)?$"
     is_plain = pc.match_substring_regex(cells, plain).fill_null(True)
-    fails = cache(lambda cell: as_floats(pa.array([cell]), decimal_comma) is None)
+    fails = cache(lambda cell: _as_floats(pa.array([cell]), decimal_comma) is None)
     others = np.flatnonzero(~np.asarray(is_plain)).tolist()
     yield from (row for row in others if fails(cells[row].as_py()))
 
 
-def remedy_for(cell: str, decimal_comma: bool) -> str:
+def _advice_for(cell: str, decimal_comma: bool) -> str:
     if not is_number(cell):
         return "Correct it, leave the column out with --exclude-column, or give it as --text-column"
     if decimal_comma:

@@ -9,11 +9,12 @@ from tami_dask.data.bags import Bags
 from tami_dask.data.classes import NO_LABEL
 from tami_dask.data.schema import Roles
 from tami_dask.io.formats.batches import BadRows, Batch, Request
-from tami_dask.io.formats.text_files import CHUNK_BYTES, TextFile, decodable
+from tami_dask.io.formats.text_files import CHUNK_BYTES, TextFile, reject_non_utf8
 from tami_dask.store.places import Place
 
 
 def read_lines(path: Place, request: Request) -> Iterator[Batch]:
+    """Yield the file as one bag: an instance a line, or one text if ``--split`` will cut it."""
     bad_rows = BadRows(str(path), request.skip_bad_rows)
     lines = (
         [line for _, line in TextFile.at(path, request).lines(bad_rows)]
@@ -27,13 +28,14 @@ def read_lines(path: Place, request: Request) -> Iterator[Batch]:
 
 
 def read_document(path: Place, request: Request) -> Iterator[Batch]:
+    """Yield the file as one instance of the bag that its folder stands for."""
     yield _batch(path, [_whole_text(path, request)], fragments=True)
 
 
 def _whole_text(path: Place, request: Request) -> str:
     bad_rows = BadRows(str(path), request.skip_bad_rows)
-    runs = TextFile.at(path, request).whole_rows(CHUNK_BYTES)
-    text = b"".join(decodable(rows, line, bad_rows) for line, rows in runs)
+    runs = TextFile.at(path, request).row_blocks(CHUNK_BYTES)
+    text = b"".join(reject_non_utf8(rows, line, bad_rows) for line, rows in runs)
     return text.decode().replace("\r\n", "\n").strip()
 
 

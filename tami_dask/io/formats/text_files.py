@@ -8,6 +8,7 @@ import sys
 from collections.abc import Callable, Generator, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import pyarrow as pa
@@ -50,6 +51,8 @@ def last_line_end(text: bytes) -> int:
 
 @dataclass(frozen=True)
 class TextFile:
+    """A text file, with how it is compressed and encoded, and how its lines end."""
+
     path: Place
     compression: str | None
     encoding: str
@@ -58,8 +61,8 @@ class TextFile:
 
     @classmethod
     def at(cls, path: Place, options: ReadOptions) -> TextFile:
-        """Its first bytes tell the compression, and a byte order mark the encoding."""
-        compression = compression_of(path)
+        """Detect the compression from the first bytes, and the encoding from a byte order mark."""
+        compression = _compression_of(path)
         start = cls(path, compression, "utf-8")._first_block()
         for kind, magic in _NO_TEXT.items():
             if start.startswith(magic):
@@ -77,10 +80,13 @@ class TextFile:
         mark_bytes = len(codecs.BOM_UTF8) if marked == "utf-8" else 0
         return cls(path, compression, encoding, mark_bytes, newline[0] if newline else b"\n")
 
-    def whole_rows(
+    def row_blocks(
         self, size: int, rows_end: RowsEnd = last_line_end
     ) -> Generator[tuple[int, bytes]]:
-        """The text in runs of about ``size`` bytes, each with the number of its first line."""
+        """Yield the first line's number and the text of blocks of about ``size`` bytes.
+
+        Each block ends with a whole row, as found by ``rows_end``.
+        """
         line, held = 1, b""
         for block in self._blocks(size):
             end = rows_end(held) if held else 0
@@ -100,7 +106,7 @@ class TextFile:
     def head(self) -> bytes:
         """The first megabyte or so, and at least two lines if there are."""
         text = b""
-        with closing(self.whole_rows(2**20)) as runs:
+        with closing(self.row_blocks(2**20)) as runs:
             for _, rows in runs:
                 text += rows
                 if text.strip().count(b"\n") >= 2:
@@ -108,10 +114,13 @@ class TextFile:
         return text.replace(b"\r\n", b"\n")
 
     def chunks(self, folder: Place, rows_end: RowsEnd = last_line_end) -> list[Chunk]:
-        """Cut the file for workers. One that they could not seek in is unpacked into ``folder``."""
+        """Cut the file into chunks that workers can read independently.
+
+        A chunk of plain UTF-8 is a range of the file. Any other is saved in ``folder``.
+        """
         is_plain = (self.compression, self.encoding) == (None, "utf-8") and self.newline != b"\r"
         chunks, start = [], self.mark_bytes
-        for line, text in self.whole_rows(CHUNK_BYTES, rows_end):
+        for line, text in self.row_blocks(CHUNK_BYTES, rows_end):
             content = (
                 _Span(self.path, start, len(text)) if is_plain else Blob.write_in(folder, text)
             )
@@ -120,9 +129,9 @@ class TextFile:
         return chunks
 
     def lines(self, bad_rows: BadRows) -> Iterator[tuple[int, str]]:
-        """Each line that is not blank, stripped, with its number."""
-        for first_line, text in self.whole_rows(2**20):
-            lines = decodable(text, first_line, bad_rows).decode().split("\n")
+        """Yield the number and stripped text of each line that is not blank."""
+        for first_line, text in self.row_blocks(2**20):
+            lines = reject_non_utf8(text, first_line, bad_rows).decode().split("\n")
             for number, line in enumerate(map(str.strip, lines), first_line):
                 if line:
                     yield number, line
@@ -132,15 +141,15 @@ class TextFile:
             return next(blocks, b"")
 
     def _blocks(self, size: int) -> Generator[bytes]:
-        decoder = codecs.getincrementaldecoder(self.encoding)()
+        """Yield the text as UTF-8, from ``size`` decompressed bytes at a time."""
         try:
-            with unpacked(self.path, self.compression) as stream:
+            with _decompressed(self.path, self.compression) as stream:
                 stream.read(self.mark_bytes)
-                while block := stream.read(size):
-                    if self.encoding != "utf-8":
-                        block = decoder.decode(block).encode()
+                blocks: Iterator[bytes] = iter(partial(stream.read, size), b"")
+                if self.encoding != "utf-8":
+                    blocks = map(str.encode, codecs.iterdecode(blocks, self.encoding))
+                for block in blocks:
                     yield block.replace(b"\r", b"\n") if self.newline == b"\r" else block
-                decoder.decode(b"", final=True)
         except UnicodeError as error:
             raise InputError(
                 f"{self.path} is not {self.encoding} text: {error}. Check --encoding."
@@ -176,8 +185,13 @@ class _Span:
         return text
 
 
-def decodable(text: bytes, first_line: int, bad_rows: BadRows, mark: str | None = None) -> bytes:
-    """``text`` with the lines that are not UTF-8 rejected: left blank, or else marked."""
+def reject_non_utf8(
+    text: bytes, first_line: int, bad_rows: BadRows, mark: str | None = None
+) -> bytes:
+    """Reject the lines of ``text`` that are not UTF-8, and return it with those lines blanked.
+
+    With ``mark``, such a line stays, and ``mark`` replaces its invalid bytes.
+    """
     if is_utf8(text):
         return text
     lines = text.split(b"\n")
@@ -196,14 +210,15 @@ def is_utf8(text: bytes) -> bool:
         return False
 
 
-def compression_of(path: Place) -> str | None:
+def _compression_of(path: Place) -> str | None:
     with path.open("rb") as file:
         start = file.read(8)
     return next((name for name, magic in _MAGIC.items() if re.match(magic, start)), None)
 
 
 @contextmanager
-def unpacked(path: Place, compression: str | None) -> Iterator[Any]:
+def _decompressed(path: Place, compression: str | None) -> Iterator[Any]:
+    # Not xopen or Python's bz2: they take a damaged bzip2 member for the end of the file, silently.
     # pyarrow refuses zstd's long windows, with which large dumps such as Reddit's are made.
     long_windows: Any = {zstd.DecompressionParameter.window_log_max: 31}
     try:

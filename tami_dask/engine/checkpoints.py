@@ -20,7 +20,8 @@ from scipy import sparse
 from tami_dask.data.errors import DamagedDataError
 from tami_dask.engine.executors import Executor, InProcess, Result
 from tami_dask.engine.progress import Progress
-from tami_dask.engine.serialization import dumps, loads
+from tami_dask.engine.serialization import WorkFile, dumps, loads
+from tami_dask.store.blobs import Blob
 from tami_dask.store.digests import bytes_digest, json_digest
 from tami_dask.store.places import Place, entries_of, write_whole
 from tami_dask.store.records import Record
@@ -33,7 +34,7 @@ _DIGEST_LENGTH = 32
 class Checkpoint:
     """A file for one value that `dumps` takes. Without a place, nothing is kept.
 
-    Records in the value lie in the folder of its phase, which also holds the checkpoints' folder.
+    Files in the value lie in the folder of its phase, which also holds the checkpoints' folder.
     """
 
     place: Place | None = None
@@ -44,14 +45,14 @@ class Checkpoint:
             content = dumps(value, self.place.parent.parent)
             write_whole(self.place, self._digest(content) + content)
 
-    def load(self, on_record: Callable[[Record], None] = lambda _: None) -> list[Any]:
+    def load(self, on_file: Callable[[WorkFile], None] = lambda _: None) -> list[Any]:
         """The value in a list, which is empty if none was saved or the file holds anything else."""
         if self.place is not None:
             with suppress(FileNotFoundError, ValueError):
                 saved = self.place.read_bytes()
                 digest, content = saved[:_DIGEST_LENGTH], saved[_DIGEST_LENGTH:]
                 if digest == self._digest(content):
-                    return [loads(content, self.place.parent.parent, on_record)]
+                    return [loads(content, self.place.parent.parent, on_file)]
         return []
 
     def once(self, compute: Callable[[], Result]) -> Result:
@@ -140,7 +141,7 @@ def digest_of(inputs: Any) -> str:
 
 def _contents(value: Any) -> Iterable[Any]:
     match value:
-        case Record():
+        case Record() | Blob():
             return [value.digest]
         case Checkpoints() | Progress() | InProcess():  # They change how it runs, not the result.
             return []
@@ -176,7 +177,7 @@ def holds_checkpoints(folder: Place) -> bool:
 def forget_damaged(folder: Place, executor: Executor) -> None:
     """Drop each checkpoint of ``folder``'s phases whose result needs a damaged or lost file."""
     places = [place for phase in entries_of(folder) for place in _saved_in(phase / FOLDER)]
-    needed = map(_records_of, places)
+    needed = map(_files_of, places)
     for place, is_intact in zip(places, executor.map(_are_intact, needed), strict=True):
         if not is_intact:
             place.unlink(missing_ok=True)
@@ -186,16 +187,19 @@ def _saved_in(folder: Place) -> list[Place]:
     return [place for place in entries_of(folder) if not place.name.startswith(".")]
 
 
-def _records_of(place: Place) -> list[Record]:
-    records: list[Record] = []
-    Checkpoint(place).load(records.append)
-    return records
+def _files_of(place: Place) -> set[WorkFile]:
+    files: set[WorkFile] = set()
+    Checkpoint(place).load(files.add)
+    return files
 
 
-def _are_intact(records: list[Record]) -> bool:
+def _are_intact(files: set[WorkFile]) -> bool:
     try:
-        for record in records:
-            record.check()
+        for file in files:
+            if isinstance(file, Record):
+                file.check()
+            else:
+                file.read()
     except DamagedDataError:
         return False
     return True

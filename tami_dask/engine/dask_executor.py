@@ -18,7 +18,7 @@ from distributed import Client, Future, KilledWorker, get_worker, wait
 from distributed.client import ClosedClientError, FutureCancelledError
 from distributed.comm.core import CommClosedError
 
-from tami_dask.data.errors import JobError, inform, notify
+from tami_dask.data.errors import JobError, notify
 from tami_dask.engine import preflight
 from tami_dask.engine.executors import (
     IMPORT_BYTES,
@@ -26,7 +26,6 @@ from tami_dask.engine.executors import (
     PATIENCE_SECONDS,
     Item,
     Result,
-    Shuffle,
     run_task,
 )
 from tami_dask.engine.software import for_same_code
@@ -225,7 +224,6 @@ def talking_to(client: Client) -> Iterator[None]:
         raise
 
 
-_SHUFFLE_ATTEMPTS = 3
 _MOST_INLINE_BYTES = 2**16
 
 
@@ -289,33 +287,6 @@ class DaskExecutor:
         finally:
             self._abandon(bundle.future for bundle in pending)
 
-    def shuffle(self, shuffle: Shuffle) -> Iterator[Any]:
-        from tami_dask.engine.dask_shuffle import is_shuffle_failure, submit_shuffle
-
-        if len(shuffle.items) == 1:  # Nothing needs to move between workers.
-            parcels = next(self.map(shuffle.divide, shuffle.items))
-            parts = ([parcels[part]] if part in parcels else [] for part in range(shuffle.n_parts))
-            yield from self.map(shuffle.finish, parts)
-            return
-        for attempts_left in reversed(range(_SHUFFLE_ATTEMPTS)):
-            with self._submitting() as client:
-                pending = deque(submit_shuffle(client, shuffle))
-            try:
-                yield from self._results(pending)
-                return
-            except Exception as error:
-                if not is_shuffle_failure(error):
-                    raise
-                if not attempts_left:
-                    raise JobError(
-                        f"Dask's shuffle keeps failing: {error}. Check that the workers reach "
-                        "each other, and have room in their --local-directory."
-                    ) from error
-                inform("The shuffle was disturbed, as by a lost worker. It starts again.")
-                shuffle = shuffle.only(range(shuffle.n_parts)[-len(pending) :])
-            finally:
-                self._abandon(pending)
-
     def memory_per_task(self) -> int | None:
         # Dask pauses a worker at 80% of its limit.
         shares = [
@@ -375,11 +346,6 @@ class DaskExecutor:
             # A large model goes in the graph on purpose: scattered data dies with its worker.
             warnings.filterwarnings("ignore", "Sending large graph")
             yield client
-
-    def _results(self, pending: deque[Future[Any]]) -> Iterator[Any]:
-        while pending:
-            yield self.watch.result(pending[0])
-            pending.popleft()
 
     def _abandon(self, pending: Iterable[Future[Any]]) -> None:
         """After a failure, let tasks that have started finish before their folder goes."""

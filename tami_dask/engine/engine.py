@@ -8,18 +8,17 @@ from functools import partial, reduce
 from typing import Any
 
 import dask
-import numpy as np
 from dask.utils import format_bytes
 
 from tami_dask.data.bags import BLOCK_BYTES, Array, Bags
 from tami_dask.data.errors import NoRoomError, inform
+from tami_dask.engine import sorting
 from tami_dask.engine.checkpoints import Checkpoints, slug
 from tami_dask.engine.clusters import current_executor
 from tami_dask.engine.corpus import Corpus
-from tami_dask.engine.executors import Executor, InProcess, Result, Shuffle
+from tami_dask.engine.executors import Executor, InProcess, Result
 from tami_dask.engine.progress import Muted, Progress
 from tami_dask.engine.scratch import FOR_GROUP, SHARING_HINT, Scratch, mode_in, work_folder
-from tami_dask.engine.serialization import dumps, loads
 from tami_dask.engine.shards import Shard
 from tami_dask.engine.software import versions
 from tami_dask.store.digests import json_digest
@@ -160,21 +159,13 @@ class Engine:
         n_parts: int,
         task: Callable[[Bags], Result],
     ) -> Iterator[Result]:
-        """``task`` of each part that gets any bags. Within a part they keep their order."""
-        divide, finish = partial(_parcels, part_of), partial(_join_and_apply, task)
+        """Yield ``task`` of each part that gets any bags. Within a part they keep their order."""
         self.executor.prepare()
         # No part is done until all data has moved, so the rate tells nothing of the time left.
         with self.progress.stage(stage, unit="parts") as advance:
-            shuffle = Shuffle(shards, divide, n_parts, finish, self.scratch.spill_folder())
-            for results in self.checkpoints.results(
-                stage,
-                (part_of, task, shards),
-                n_parts,
-                lambda due: self.executor.shuffle(shuffle.only(due)),
-            ):
-                self.progress.pulse()
+            for result in sorting.regroup(self.muted(), stage, shards, part_of, n_parts, task):
                 advance(1)
-                yield from results
+                yield result
 
     def gather(self, stage: str, corpus: Corpus, positions: Array) -> Bags:
         """Fetch a few bags, in the order of ``positions``, which must be distinct."""
@@ -230,19 +221,6 @@ def _read_and_apply(task: Callable[[Array], Result], name: str, shard: Shard) ->
 
 def _apply_and_save(task: Callable[[Bags], Bags], scratch: Scratch, bags: Bags) -> Shard:
     return scratch.save(task(bags))
-
-
-def _parcels(part_of: Callable[[Bags], Array], shard: Shard) -> dict[int, bytes]:
-    bags = shard.load()
-    parts = part_of(bags)
-    order = np.argsort(parts, kind="stable")
-    present, starts = np.unique(parts[order], return_index=True)
-    members = zip(present.tolist(), np.split(order, starts[1:]), strict=True)
-    return {part: dumps(bags.take(indices)) for part, indices in members}
-
-
-def _join_and_apply(task: Callable[[Bags], Result], parcels: list[bytes]) -> list[Result]:
-    return [task(Bags.join(list(map(loads, parcels))))] if parcels else []
 
 
 def _unchanged(bags: Bags) -> Bags:

@@ -1,16 +1,12 @@
 """What runs tasks, and the simplest thing that can: the calling process."""
 
-import io
-import tempfile
 import threading
 import warnings
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, replace
-from functools import cache, partial
-from itertools import starmap
-from pathlib import Path
-from typing import Any, Protocol, TypeVar
+from dataclasses import dataclass
+from functools import cache
+from typing import Protocol, TypeVar
 
 from threadpoolctl import ThreadpoolController
 
@@ -72,41 +68,12 @@ IMPORT_BYTES = 350 * 2**20
 """What a worker's libraries take."""
 
 
-@dataclass(frozen=True)
-class Shuffle:
-    """Each item is divided into parcels for numbered parts, and each part's are then finished."""
-
-    items: Sequence[Any]
-    divide: Callable[[Any], dict[int, bytes]]
-    n_parts: int
-    finish: Callable[[list[bytes]], Any]
-    """Takes the parcels in the order of their items."""
-    folder: Path | None
-    """Where a single process may leave parcels; without it, they stay in memory."""
-
-    def only(self, parts: Sequence[int]) -> "Shuffle":
-        """The shuffle of these parts alone, numbered anew."""
-        if len(parts) == self.n_parts:
-            return self
-        numbers = {part: number for number, part in enumerate(parts)}
-        return replace(self, divide=partial(_only, self.divide, numbers), n_parts=len(parts))
-
-
-def _only(
-    divide: Callable[[Any], dict[int, bytes]], numbers: dict[int, int], item: Any
-) -> dict[int, bytes]:
-    return {numbers[part]: parcel for part, parcel in divide(item).items() if part in numbers}
-
-
 class Executor(Protocol):
     def prepare(self) -> None:
         """Get ready for tasks, so that no stage's time includes starting a cluster."""
 
     def map(self, task: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
         """Results in the order of ``items``, with only a few held at a time."""
-
-    def shuffle(self, shuffle: Shuffle) -> Iterator[Any]:
-        """The result for each part, in order."""
 
     def memory_per_task(self) -> int | None:
         """The bytes that a task can count on, if there is a limit."""
@@ -128,19 +95,6 @@ class InProcess:
 
     def map(self, task: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
         return (run_task(task, item) for item in items)
-
-    def shuffle(self, shuffle: Shuffle) -> Iterator[Any]:
-        places: list[list[tuple[int, int]]] = [[] for _ in range(shuffle.n_parts)]
-        with tempfile.TemporaryFile(dir=shuffle.folder) if shuffle.folder else io.BytesIO() as file:
-            for parcels in self.map(shuffle.divide, shuffle.items):
-                for part, parcel in parcels.items():
-                    places[part].append((file.tell(), file.write(parcel)))
-
-            def parcel_at(start: int, length: int) -> bytes:
-                file.seek(start)
-                return bytes(file.read(length))
-
-            yield from self.map(shuffle.finish, (list(starmap(parcel_at, p)) for p in places))
 
     def memory_per_task(self) -> int | None:
         return self.memory

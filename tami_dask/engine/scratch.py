@@ -16,7 +16,6 @@ from tami_dask.store.blobs import require_work_folder
 from tami_dask.store.places import Place, make_folder, missing_folders, remove, remove_if_empty
 from tami_dask.store.publishing import check_parent
 from tami_dask.store.shards import StoredShard
-from tami_dask.store.urls import Url
 
 PRIVATE, FOR_GROUP = 0o700, 0o770
 SHARING_HINT = (
@@ -91,10 +90,6 @@ class Scratch:
         require_work_folder(self.folder)
         # A new name for every attempt: Dask may run a task twice, even at the same time.
         return StoredShard.write(self.folder / secrets.token_hex(8), bags)
-
-    def spill_folder(self) -> Path | None:
-        """On this machine's disk, for what no other process needs."""
-        return Path(tempfile.gettempdir()) if isinstance(self.folder, Url) else self.folder
 
     def discard(self, shard: Shard) -> None:
         """Free the disk that a saved block takes, once no task needs it."""

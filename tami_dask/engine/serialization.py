@@ -6,7 +6,7 @@ constructor that they name. It builds only:
 - None, booleans, numbers, strings, bytes, ranges, lists, tuples, sets, dicts and counters;
 - NumPy's arrays and scalars, CSR arrays, and Arrow's ``large_string`` arrays;
 - this package's errors and named tuples, and its dataclasses unless they are callable;
-- records that lie within a given folder. No other path is stored.
+- records and blobs that lie within a given folder. No other path is stored.
 
 In the JSON, all but None, booleans, numbers and strings is a list that begins with its kind.
 """
@@ -26,6 +26,7 @@ import pyarrow as pa
 from scipy import sparse
 
 from tami_dask.data.bags import Array, text_buffers, texts_of
+from tami_dask.store.blobs import Blob
 from tami_dask.store.places import Place, lies_in, parts_below
 from tami_dask.store.records import Record
 from tami_dask.store.urls import Url
@@ -34,6 +35,9 @@ _JSON_TYPES = frozenset({type(None), bool, int, float, str})
 _COLLECTIONS: dict[str, Any] = {kind.__name__: kind for kind in (list, tuple, set, frozenset)}
 _MAPPINGS: dict[str, Any] = {kind.__name__: kind for kind in (dict, Counter)}
 _DTYPE_KINDS = "biufcSUmM"
+_FILES: dict[str, Any] = {"record": Record, "blob": Blob}
+
+WorkFile = Record | Blob
 
 
 def dumps(value: Any, folder: Place | None = None) -> bytes:
@@ -52,9 +56,9 @@ def dumps(value: Any, folder: Place | None = None) -> bytes:
 def loads(
     content: bytes,
     folder: Place | None = None,
-    on_record: Callable[[Record], None] = lambda _: None,
+    on_file: Callable[[WorkFile], None] = lambda _: None,
 ) -> Any:
-    """The value, after a call of ``on_record`` for each record in it.
+    """The value, after a call of ``on_file`` for each record and blob in it.
 
     Raises ValueError for bytes that `dumps` would not have written.
     """
@@ -66,7 +70,7 @@ def loads(
             flat = np.frombuffer(content, _plain(np.dtype(dtype)), math.prod(shape), start)
             arrays.append(flat.copy().reshape(shape, order=order))
             start += flat.nbytes
-        return _Decoder(arrays, folder, on_record).decode(tree)
+        return _Decoder(arrays, folder, on_file).decode(tree)
     except (TypeError, LookupError, AttributeError, OverflowError, RecursionError) as error:
         raise ValueError(f"These bytes are no stored value: {error}") from error
 
@@ -102,10 +106,10 @@ class _Encoder:
             utf8, offsets = text_buffers(value)
             used = utf8[offsets[0] : offsets[-1]], offsets - offsets[0]
             return ["texts", *map(self._number_of, used)]
-        if kind is Record:
+        if kind in _FILES.values():
             if self._folder is None or not lies_in(value.path, self._folder):
                 raise TypeError(f"{value.path} lies outside the work folder, {self._folder}.")
-            return ["record", value.digest, *parts_below(self._folder, value.path)]
+            return [kind.__name__.lower(), value.digest, *parts_below(self._folder, value.path)]
         name = f"{kind.__module__}:{kind.__qualname__}"
         if _own_class(name) is not kind:
             raise TypeError(f"{name} is not the class of that name in its module.")
@@ -124,9 +128,9 @@ class _Encoder:
 
 class _Decoder:
     def __init__(
-        self, arrays: list[Array], folder: Place | None, on_record: Callable[[Record], None]
+        self, arrays: list[Array], folder: Place | None, on_file: Callable[[WorkFile], None]
     ) -> None:
-        self._arrays, self._folder, self._on_record = arrays, folder, on_record
+        self._arrays, self._folder, self._on_file = arrays, folder, on_file
 
     def decode(self, tree: Any) -> Any:
         arrays = self._arrays
@@ -157,11 +161,11 @@ class _Decoder:
                 texts = texts_of(arrays[utf8], arrays[offsets])
                 texts.validate(full=True)
                 return texts
-            case ["record", str(digest), *names] if self._folder is not None:
+            case [kind, str(digest), *names] if kind in _FILES and self._folder is not None:
                 if not names or any(name in ("", ".", "..") or "/" in name for name in names):
-                    raise ValueError("A record lies outside the work folder.")
-                self._on_record(record := Record(self._folder / "/".join(names), digest))
-                return record
+                    raise ValueError(f"A {kind} lies outside the work folder.")
+                self._on_file(file := _FILES[kind](self._folder / "/".join(names), digest))
+                return file
             case ["instance", str(name), *state]:
                 return _instance_of(_own_class(name), self._each(state))
         raise ValueError("These bytes hold an unknown kind of value.")
@@ -182,7 +186,7 @@ def _own_class(name: str) -> Any:
     module, _, attribute = name.partition(":")
     is_ours = module.startswith("tami_dask.") and module in sys.modules
     found = vars(sys.modules[module]).get(attribute) if is_ours else None
-    if isinstance(found, type) and found.__module__ == module and found not in (Record, Url):
+    if isinstance(found, type) and found.__module__ == module and found not in (Record, Blob, Url):
         is_data = is_dataclass(found) or issubclass(found, Exception | tuple)
         if is_data and "__call__" not in dir(found):
             return found

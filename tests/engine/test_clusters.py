@@ -17,7 +17,7 @@ from tami_dask.engine import dask_executor, software
 from tami_dask.engine.clusters import LARGE_DATA_BYTES, Resources, open_executor
 from tami_dask.engine.dask_executor import DaskExecutor
 from tami_dask.engine.engine import Engine
-from tami_dask.engine.executors import InProcess, Shuffle
+from tami_dask.engine.executors import InProcess
 from tami_dask.engine.progress import Progress
 from tami_dask.engine.scratch import Scratch
 from tests.helpers import contents, flip_bit, labelled_bags
@@ -94,10 +94,8 @@ def test_a_worker_without_the_package_is_named_before_any_task(store, client, mo
 def test_a_worker_with_other_code_does_no_task_even_if_it_was_not_checked(client, monkeypatch):
     (executor := DaskExecutor(lambda: client)).prepare()
     monkeypatch.setattr(software, "versions", lambda: {"code": "another"})
-    shuffle = Shuffle([{0: b"a"}, {0: b"b"}], dict, 1, len, None)
-    for results in executor.map(abs, [-1]), executor.shuffle(shuffle):
-        with pytest.raises(JobError, match=r"A worker on .* from another commit"):
-            next(results)
+    with pytest.raises(JobError, match=r"A worker on .* from another commit"):
+        next(executor.map(abs, [-1]))
 
 
 def test_a_worker_lost_as_it_is_asked_is_not_said_to_lack_the_package(client, monkeypatch):

@@ -141,6 +141,8 @@ def test_an_attribute_that_is_no_field_is_not_dropped():
         (["record", "digest", "..", "store"], []),
         (["record", "digest", "/etc"], []),
         (["record", "digest"], []),
+        (["blob", "digest", "..", "store"], []),
+        (["instance", "tami_dask.store.blobs:Blob", "/etc", "digest"], []),
         (["array", 0], [["O", [1], "C"]]),
         (["array", 0], [["<f8", [2**40], "C"]]),
         (["csr", [1, 2], 0, 0, 1], [["<i4", [1], "C"], ["<i4", [2], "C"]]),

@@ -1,4 +1,9 @@
-"""Voronoi cells: which of them an instance falls in, and who else of its bag does."""
+"""Voronoi cells: the one that each instance falls in, and how many of its bag share its cells.
+
+Dense rows get their cells from a matrix product, and yet exactly. The product decides a draw if the
+second centre is farther than rounding could explain. Otherwise the centres in doubt are measured by
+their differences. Sparse rows get their cells from all distances.
+"""
 
 import math
 from typing import Any
@@ -10,18 +15,51 @@ from tami_dask.kernels.compiled import inlined_kernel, kernel, plain, vectorised
 from tami_dask.kernels.distances import LEAST_SAFE_SUM, TOLERANCE
 from tami_dask.kernels.references import Gram, distance_tiles
 
-# Voronoi cells of dense rows, at the speed of a matrix product and yet exact.
-# The product settles a draw if the runner-up is farther than rounding could explain. Otherwise the
-# centres in doubt are measured by their differences.
-
 _TILE_ENTRIES, _MOST_ROWS = 2**21, 256
 _MOST_MEASURED = 1 / 4
 """Beyond this share of a tile's pairs, it is quicker to measure them all."""
 _TIE = (1.0 + TOLERANCE) ** 2
 
+_LANES = 32
+
+
+def cells_of(rows: Matrix, centres: Matrix, draws: Array, *, per_coordinate: bool) -> Array:
+    """``(n_rows, n_draws)``: each row's nearest centre in each draw; the first of those that tie.
+
+    A draw is a row of indices into ``centres``, so a centre is measured once for all its draws.
+    """
+    cells, draws = np.empty((rows.shape[0], len(draws)), dtype=np.int32), plain(draws, np.uint32)
+    left = cells
+    # The product needs a copy of the centres.
+    if isinstance(rows, np.ndarray) and not per_coordinate and centres.nbytes <= BLOCK_BYTES:
+        if (n_done := fill_dense_cells(rows, centres, draws, cells)) == len(rows):
+            return cells
+        # In float64, as it settles its doubts, so that no cell depends on where it gave up.
+        rows, centres = rows[n_done:].astype(np.float64), centres.astype(np.float64)
+        left = cells[n_done:]
+    for span, tile in distance_tiles(rows, centres, per_coordinate=per_coordinate):
+        _fill_from_distances(tile, draws, left[span])
+    return cells
+
+
+@kernel
+def count_lookalikes(cells: Array, offsets: Array, epsilon: float) -> Array:
+    """Count each instance, and the others of its bag that share over ``epsilon`` of its cells."""
+    counts, n_draws = np.ones(len(cells)), cells.shape[1]
+    for bag in range(len(offsets) - 1):
+        for i in range(offsets[bag], offsets[bag + 1]):
+            for j in range(offsets[bag], i):
+                shared, mine, theirs = 0, cells[i], cells[j]
+                for draw in range(n_draws):
+                    shared += mine[draw] == theirs[draw]
+                if shared / n_draws > epsilon:
+                    counts[i] += 1
+                    counts[j] += 1
+    return counts
+
 
 def fill_dense_cells(rows: Array, centres: Array, draws: Array, cells: Array) -> int:
-    """Returns how many rows it has done. It gives up if too much is in doubt."""
+    """Fill ``cells`` by products until too much is in doubt. Returns the number of rows done."""
     gram, limits = Gram(centres), np.finfo(rows.dtype)
     height = min(max(_TILE_ENTRIES // len(centres) // 32, 1) * 32, _MOST_ROWS)
     # Twice the worst relative error of a sum of this many products, in any order.
@@ -33,16 +71,21 @@ def fill_dense_cells(rows: Array, centres: Array, draws: Array, cells: Array) ->
             gaps = gram.factors @ centred.T, gram.norms.astype(rows.dtype)
             # A row whose products may overflow has all centres in doubt.
             norms[~(norms + gram.norms.max() < limits.max / 4)] = np.inf
-        if not _fill(gaps, norms, rounding, (tile, plain(centres)), draws, cells[top:]):
+        if not _fill_from_products(
+            gaps, norms, rounding, (tile, plain(centres)), draws, cells[top:]
+        ):
             return top
     return len(rows)
 
 
 @kernel
-def _fill(
+def _fill_from_products(
     gaps: Any, norms: Array, rounding: float, points: Any, draws: Array, cells: Array
 ) -> bool:
-    """A gap, a product plus its centre's norm, is a squared distance less the row's norm."""
+    """Fill the cells of a tile of rows, or return False if too many pairs are in doubt.
+
+    A gap is a product plus its centre's squared norm: a squared distance less the row's.
+    """
     (products, of_centres), (rows, centres) = gaps, points
     least, second = np.empty(len(rows), rows.dtype), np.empty(len(rows), rows.dtype)
     choices, measured = np.empty(len(rows), np.int32), np.empty(draws.shape[1])
@@ -69,7 +112,7 @@ def _fill(
 
 @inlined_kernel
 def _two_least(gaps: Any, draw: Array, least: Array, second: Array, choices: Array) -> None:
-    """With a row in each SIMD lane."""
+    """Find each row's two smallest gaps in a draw, and its choice. Each row has a SIMD lane."""
     least[:], second[:] = np.inf, np.inf
     for choice in range(len(draw)):
         products, norm = gaps[0][draw[choice]], gaps[1][draw[choice]]
@@ -99,31 +142,9 @@ def _first_least(squared: Array) -> int:
     return choice
 
 
-_LANES = 32
-
-
-def cells_of(rows: Matrix, centres: Matrix, draws: Array, *, per_coordinate: bool) -> Array:
-    """``(n_rows, n_draws)``: each row's nearest centre in each draw; the first of those that tie.
-
-    A draw is a row of indices into ``centres``, so a centre is measured once for all its draws.
-    """
-    cells, draws = np.empty((rows.shape[0], len(draws)), dtype=np.int32), plain(draws, np.uint32)
-    left = cells
-    # The product needs a copy of the centres.
-    if isinstance(rows, np.ndarray) and not per_coordinate and centres.nbytes <= BLOCK_BYTES:
-        if (n_done := fill_dense_cells(rows, centres, draws, cells)) == len(rows):
-            return cells
-        # In float64, as it settles its doubts, so that no cell depends on where it gave up.
-        rows, centres = rows[n_done:].astype(np.float64), centres.astype(np.float64)
-        left = cells[n_done:]
-    for span, tile in distance_tiles(rows, centres, per_coordinate=per_coordinate):
-        _fill_cells(tile, draws, left[span])
-    return cells
-
-
 @kernel
-def _fill_cells(tile: Array, draws: Array, cells: Array) -> None:
-    """With a row in each SIMD lane."""
+def _fill_from_distances(tile: Array, draws: Array, cells: Array) -> None:
+    """Fill the cells of a tile of squared distances. Each row has a SIMD lane."""
     by_centre = np.zeros((tile.shape[1], _LANES))
     least, choices = np.empty(_LANES), np.empty(_LANES, dtype=np.int64)
     for top in range(0, len(tile), _LANES):
@@ -149,19 +170,3 @@ def _choose_in_lanes(by_centre: Array, draw: Array, least: Array, choices: Array
         for lane in range(len(least)):
             is_near = found[lane] <= least[lane] * (1.0 + TOLERANCE) ** 2
             choices[lane] = choice if is_near else choices[lane]
-
-
-@kernel
-def count_lookalikes(cells: Array, offsets: Array, epsilon: float) -> Array:
-    """For each instance: itself, and the others of its bag that share over ``epsilon`` of cells."""
-    counts, n_draws = np.ones(len(cells)), cells.shape[1]
-    for bag in range(len(offsets) - 1):
-        for i in range(offsets[bag], offsets[bag + 1]):
-            for j in range(offsets[bag], i):
-                shared, mine, theirs = 0, cells[i], cells[j]
-                for draw in range(n_draws):
-                    shared += mine[draw] == theirs[draw]
-                if shared / n_draws > epsilon:
-                    counts[i] += 1
-                    counts[j] += 1
-    return counts

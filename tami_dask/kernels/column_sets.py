@@ -6,10 +6,9 @@ It is a tree of bits, 64 to a node, whose leaves are the columns.
 from typing import Any
 
 import numpy as np
-from numba.cpython.unsafe.numbers import trailing_zeros
 
 from tami_dask.data.bags import Array
-from tami_dask.kernels.compiled import inlined_kernel, kernel
+from tami_dask.kernels.compiled import inlined_kernel, kernel, trailing_zeros
 
 
 def empty_set(width: int) -> tuple[Array, ...]:

@@ -1,4 +1,4 @@
-"""Fisher vectors: how a bag's instances pull on a diagonal Gaussian mixture."""
+"""Fisher vectors: the gradient of a bag's log-likelihood under a diagonal Gaussian mixture."""
 
 import math
 

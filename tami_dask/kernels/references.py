@@ -1,4 +1,8 @@
-"""Squared distances from any number of rows to a fixed set of references, in tiles of rows."""
+"""Squared distances from any number of rows to a fixed set of references, in tiles of rows.
+
+Dense references are measured through `Panels` or `Gram`, and sparse ones through an inverted index.
+The distances between bags, `nearest_squared` and `average_hausdorff`, are reductions of the tiles.
+"""
 
 import math
 from collections.abc import Callable, Iterator
@@ -17,150 +21,16 @@ from tami_dask.kernels.distances import (
     subtract_sparse,
 )
 
-# Squared distances to many dense references, with a reference in each SIMD lane.
-# As in `distances`, rows are subtracted before they are squared, and a pair is summed in the same
-# order wherever it lies. No sum crosses lanes, which makes this about as fast as a Gram matrix.
-
-WIDTH = 128
+_WIDTH = 128
 """The references in a panel."""
 _FEATURES_PER_SUM = 256
 """A sum in float32 is moved to float64 before its rounding errors add up."""
 
-
-class Panels:
-    """References in groups of `WIDTH`, each laid out feature by feature and padded with zeros."""
-
-    def __init__(self, references: Array) -> None:
-        self._references = plain(references)
-        count, n_features = references.shape
-        shape = -(-count // WIDTH), -(-n_features // 4) * 4, WIDTH
-        panels = np.zeros(shape, dtype=references.dtype)
-        for number, panel in enumerate(panels):
-            group = references[number * WIDTH :][:WIDTH]
-            panel[:n_features, : len(group)] = group.T
-        self._panels = panels.reshape(len(panels), -1)
-
-    def measure(self, rows: Array) -> Array:
-        out = np.zeros((len(rows), len(self._references)))
-        padded, depth = rows, self._panels.shape[1] // WIDTH
-        if len(rows) % 4 or rows.shape[1] < depth:
-            padded = np.zeros((-(-len(rows) // 4) * 4, depth), dtype=rows.dtype)
-            padded[: len(rows), : rows.shape[1]] = rows
-        _fill(plain(padded), self._panels, out)
-        if rows.dtype == np.float32:
-            _mend(plain(rows), self._references, out)
-        return out
-
-
-@lanewise_kernel
-def _fill(rows: Array, panels: Array, out: Array) -> None:
-    sums, depth = np.empty(4 * WIDTH, rows.dtype), rows.shape[1]
-    for number in range(len(panels)):
-        left = number * WIDTH
-        for first in range(0, depth, _FEATURES_PER_SUM):
-            for top in range(0, len(rows), 4):
-                sums[:] = 0
-                for f in range(first, min(first + _FEATURES_PER_SUM, depth), 4):
-                    _add_four_by_four(rows, top, f, panels[number, f * WIDTH :], sums)
-                for i in range(min(4, len(out) - top)):
-                    target, source = out[top + i, left : left + WIDTH], sums[i * WIDTH :]
-                    for lane in range(len(target)):
-                        target[lane] += source[lane]
-
-
-@inlined_kernel
-def _add_four_by_four(rows: Array, top: int, f: int, panel: Array, sums: Array) -> None:
-    """Four features of four rows stay in registers while the panel streams past."""
-    a, b = _four(rows, top, f), _four(rows, top + 1, f)
-    c, d = _four(rows, top + 2, f), _four(rows, top + 3, f)
-    for lane in range(WIDTH):
-        other = panel[lane], panel[WIDTH + lane], panel[2 * WIDTH + lane], panel[3 * WIDTH + lane]
-        sums[lane] += _squared(a, other)
-        sums[WIDTH + lane] += _squared(b, other)
-        sums[2 * WIDTH + lane] += _squared(c, other)
-        sums[3 * WIDTH + lane] += _squared(d, other)
-
-
-@inlined_kernel
-def _four(rows: Array, i: int, f: int) -> Any:
-    return rows[i, f], rows[i, f + 1], rows[i, f + 2], rows[i, f + 3]
-
-
-@inlined_kernel
-def _squared(a: Any, b: Any) -> Any:
-    w, x, y, z = a[0] - b[0], a[1] - b[1], a[2] - b[2], a[3] - b[3]
-    return w * w + x * x + y * y + z * z
-
-
-@kernel
-def _mend(rows: Array, references: Array, out: Array) -> None:
-    for i in range(len(out)):
-        line, n_unsafe = out[i], 0
-        for j in range(len(line)):
-            n_unsafe += (line[j] <= LEAST_SAFE_SUM) | (line[j] == np.inf)
-        if n_unsafe:
-            redo_out_of_range(rows[i : i + 1], references, np.bool_(False), out[i : i + 1])
-
-
-# Squared distances to dense references by one matrix product.
-# BLAS is up to three times as fast as `panels`. Pairs that would cancel are measured by their
-# differences, and the rest are good to some 2e-6 in float32. The last bits may depend on a row's
-# place.
-
-_CANCELLED = 0.5
+_LEAST_SAFE_SHARE = 0.5
 """A distance below this share of its row's squared norm is computed again from differences."""
 _MOST_REDONE = 1 / 8
 """Beyond this share of a tile's pairs, `Panels` is quicker."""
 _N_FOR_MEDIAN = 128
-
-
-class Gram:
-    def __init__(self, references: Array) -> None:
-        self._references = plain(references)
-        # A common offset would make every distance cancel, and an outlier would give a mean one.
-        sample = references[:: max(len(references) // _N_FOR_MEDIAN, 1)]
-        self._centre = np.sort(sample, axis=0)[len(sample) // 2]
-        with np.errstate(over="ignore"):
-            centred, self.norms = self.centred(references)
-            self.factors = -2 * centred
-
-    def measure(self, rows: Array) -> Array:
-        with np.errstate(over="ignore", invalid="ignore"):  # What overflows is computed again.
-            centred, norms = self.centred(rows)
-            products = centred @ self.factors.T
-        out = np.empty(products.shape)
-        points = plain(rows), self._references
-        is_done = _finish(products, (norms, self.norms), points, _MOST_REDONE * out.size, out)
-        return out if is_done else self._panels.measure(rows)
-
-    @cached_property
-    def _panels(self) -> Panels:
-        return Panels(self._references)
-
-    def centred(self, rows: Array) -> tuple[Array, Array]:
-        """With their squared norms."""
-        centred = rows - self._centre
-        return centred, np.einsum("ij,ij->i", centred, centred, dtype=np.float64)
-
-
-@kernel
-def _finish(products: Array, norms: Any, points: Any, most_redone: float, out: Array) -> bool:
-    (of_rows, of_references), (rows, references) = norms, points
-    for i in range(len(out)):
-        line, product, norm, n_unsafe = out[i], products[i], of_rows[i], 0
-        least = max(_CANCELLED * norm, LEAST_SAFE_SUM)
-        for j in range(len(line)):
-            squared = norm + of_references[j] + product[j]
-            is_safe = (least < squared) & (squared < np.inf)
-            line[j] = squared if is_safe else 0.0
-            n_unsafe += not is_safe
-        most_redone -= n_unsafe
-        if most_redone < 0:
-            return False
-        if n_unsafe:
-            redo_out_of_range(rows[i : i + 1], references, np.bool_(False), out[i : i + 1])
-    return True
-
 
 _TILE_ENTRIES, _MOST_ROWS = 2**18, 1024
 
@@ -183,86 +53,29 @@ def distance_tiles(
 def distances_to(
     references: Matrix, *, per_coordinate: bool = False, by_product: bool = False
 ) -> Callable[[Any], Array]:
-    """From rows to their squared distances. By default only the references bear on the rounding."""
+    """A function from rows to their squared distances, with the options of `distance_tiles`."""
     if per_coordinate or not isinstance(references, np.ndarray):
-        return _Index(references, per_coordinate).measure
+        return _InvertedIndex(references, per_coordinate).measure
     # Either is a copy, and a few references would leave most lanes idle.
-    if len(references) >= WIDTH // 2 and references.nbytes <= BLOCK_BYTES:
+    if len(references) >= _WIDTH // 2 and references.nbytes <= BLOCK_BYTES:
         return (Gram if by_product else Panels)(references).measure
     return partial(squared_distances, b=references)
-
-
-class _Index:
-    """The references that use each column, so that a pair costs only the columns that it shares."""
-
-    def __init__(self, references: Matrix, per_coordinate: bool) -> None:
-        references = as_csr(references)
-        self._references, self._per_coordinate = unpack(references), per_coordinate
-        self._columns, narrow = used_columns(references)
-        users = as_csr(narrow.T.astype(np.float64))
-        users.eliminate_zeros()
-        self._users = unpack(users)
-        self._norms = plain(users.power(2).sum(axis=0), np.float64)
-        self._lengths = np.bincount(users.indices, minlength=references.shape[0])
-
-    def measure(self, rows: Matrix) -> Array:
-        rows = as_csr(rows)
-        slots = np.searchsorted(self._columns, rows.indices)
-        slots[np.append(self._columns, -1)[slots] != rows.indices] = -1
-        out = np.zeros((rows.shape[0], len(self._norms)))
-        _fill_by_index(unpack(rows), slots, self._references, self._users, self._norms, out)
-        if self._per_coordinate:
-            _divide_by_coordinates(unpack(rows), slots, self._users, self._lengths, out)
-        return out
-
-
-@kernel
-def _fill_by_index(
-    rows: Any, slots: Array, references: Any, users: Any, norms: Array, out: Array
-) -> None:
-    (data, _, indptr), (user_values, user_numbers, user_starts) = rows, users
-    starts = references[2]
-    for i in range(len(out)):
-        line, norm = out[i], 0.0
-        for p in range(indptr[i], indptr[i + 1]):
-            value, slot = np.float64(data[p]), slots[p]
-            norm += value * value
-            if slot >= 0:
-                # Unsigned, so that numba does not test each index for counting from the end.
-                for q in range(np.uint64(user_starts[slot]), np.uint64(user_starts[slot + 1])):
-                    line[np.uint32(user_numbers[q])] += value * user_values[q]
-        for j in range(len(line)):
-            line[j] = norm + norms[j] - 2.0 * line[j]
-        for j in range(len(line)):
-            if line[j] < CANCELLED * norm:
-                line[j] = subtract_sparse(
-                    rows, indptr[i], indptr[i + 1], references, starts[j], starts[j + 1]
-                )
-
-
-@kernel
-def _divide_by_coordinates(rows: Any, slots: Array, users: Any, lengths: Array, out: Array) -> None:
-    (data, _, indptr), (_, user_numbers, user_starts) = rows, users
-    shared = np.zeros(len(lengths), dtype=np.int64)
-    for i in range(len(out)):
-        length = 0
-        for p in range(indptr[i], indptr[i + 1]):
-            if data[p] != 0:
-                length += 1
-                if slots[p] >= 0:
-                    for q in range(user_starts[slots[p]], user_starts[slots[p] + 1]):
-                        shared[user_numbers[q]] += 1
-        for j in range(len(shared)):
-            out[i, j] /= max(length + lengths[j] - shared[j], 1)
-            shared[j] = 0
 
 
 def nearest_squared(bags: Bags, points: Matrix) -> Array:
     """``(n_bags, n_points)``: the squared distance from each point to a bag's nearest instance."""
     least, owners = np.full((len(bags), points.shape[0]), np.inf), bags.owners
     for span, tile in distance_tiles(bags.instances, points):
-        _lower(tile, owners[span], least)
+        _lower_minima(tile, owners[span], least)
     return least
+
+
+@kernel
+def _lower_minima(tile: Array, owners: Array, least: Array) -> None:
+    for i in range(len(tile)):
+        line, found = least[owners[i]], tile[i]
+        for j in range(len(line)):
+            line[j] = min(line[j], found[j])
 
 
 def average_hausdorff(bags: Bags, others: Bags) -> Array:
@@ -273,14 +86,6 @@ def average_hausdorff(bags: Bags, others: Bags) -> Array:
     for span, tile in distance_tiles(bags.instances, others.instances):
         _add_both_ways(tile, owners[span], ends_bag[span], offsets, least, totals)
     return totals / (bags.sizes[:, None] + others.sizes)
-
-
-@kernel
-def _lower(tile: Array, owners: Array, least: Array) -> None:
-    for i in range(len(tile)):
-        line, found = least[owners[i]], tile[i]
-        for j in range(len(line)):
-            line[j] = min(line[j], found[j])
 
 
 @kernel
@@ -302,3 +107,212 @@ def _add_both_ways(
                 for squared in least[offsets[other] : offsets[other + 1]]:
                     total[other] += math.sqrt(squared)
             least[:] = np.inf
+
+
+class Panels:
+    """Dense references in panels of `_WIDTH`, each laid out feature by feature and padded with 0.
+
+    Rows are subtracted before they are squared, and a pair is summed in the same order wherever it
+    lies. Each reference has a SIMD lane, so no sum crosses lanes.
+    """
+
+    def __init__(self, references: Array) -> None:
+        self._references = plain(references)
+        count, n_features = references.shape
+        shape = -(-count // _WIDTH), -(-n_features // 4) * 4, _WIDTH
+        panels = np.zeros(shape, dtype=references.dtype)
+        for number, panel in enumerate(panels):
+            group = references[number * _WIDTH :][:_WIDTH]
+            panel[:n_features, : len(group)] = group.T
+        self._panels = panels.reshape(len(panels), -1)
+
+    def measure(self, rows: Array) -> Array:
+        out = np.zeros((len(rows), len(self._references)))
+        padded, depth = rows, self._panels.shape[1] // _WIDTH
+        if len(rows) % 4 or rows.shape[1] < depth:
+            padded = np.zeros((-(-len(rows) // 4) * 4, depth), dtype=rows.dtype)
+            padded[: len(rows), : rows.shape[1]] = rows
+        _fill_from_panels(plain(padded), self._panels, out)
+        if rows.dtype == np.float32:
+            _redo_unsafe_sums(plain(rows), self._references, out)
+        return out
+
+
+@lanewise_kernel
+def _fill_from_panels(rows: Array, panels: Array, out: Array) -> None:
+    sums, depth = np.empty(4 * _WIDTH, rows.dtype), rows.shape[1]
+    for number in range(len(panels)):
+        left = number * _WIDTH
+        for first in range(0, depth, _FEATURES_PER_SUM):
+            for top in range(0, len(rows), 4):
+                sums[:] = 0
+                for f in range(first, min(first + _FEATURES_PER_SUM, depth), 4):
+                    _add_four_by_four(rows, top, f, panels[number, f * _WIDTH :], sums)
+                for i in range(min(4, len(out) - top)):
+                    target, source = out[top + i, left : left + _WIDTH], sums[i * _WIDTH :]
+                    for lane in range(len(target)):
+                        target[lane] += source[lane]
+
+
+@inlined_kernel
+def _add_four_by_four(rows: Array, top: int, f: int, panel: Array, sums: Array) -> None:
+    """Four features of four rows stay in registers while the panel streams past."""
+    a, b = _four(rows, top, f), _four(rows, top + 1, f)
+    c, d = _four(rows, top + 2, f), _four(rows, top + 3, f)
+    for lane in range(_WIDTH):
+        other = (
+            panel[lane],
+            panel[_WIDTH + lane],
+            panel[2 * _WIDTH + lane],
+            panel[3 * _WIDTH + lane],
+        )
+        sums[lane] += _squared(a, other)
+        sums[_WIDTH + lane] += _squared(b, other)
+        sums[2 * _WIDTH + lane] += _squared(c, other)
+        sums[3 * _WIDTH + lane] += _squared(d, other)
+
+
+@inlined_kernel
+def _four(rows: Array, i: int, f: int) -> Any:
+    return rows[i, f], rows[i, f + 1], rows[i, f + 2], rows[i, f + 3]
+
+
+@inlined_kernel
+def _squared(a: Any, b: Any) -> Any:
+    w, x, y, z = a[0] - b[0], a[1] - b[1], a[2] - b[2], a[3] - b[3]
+    return w * w + x * x + y * y + z * z
+
+
+@kernel
+def _redo_unsafe_sums(rows: Array, references: Array, out: Array) -> None:
+    for i in range(len(out)):
+        line, n_unsafe = out[i], 0
+        for j in range(len(line)):
+            n_unsafe += (line[j] <= LEAST_SAFE_SUM) | (line[j] == np.inf)
+        if n_unsafe:
+            redo_out_of_range(rows[i : i + 1], references, np.bool_(False), out[i : i + 1])
+
+
+class Gram:
+    """Dense references, measured by one matrix product: up to three times as fast as `Panels`.
+
+    Pairs that would cancel are measured by their differences, and the rest are good to some 2e-6
+    in float32. The last bits may depend on a row's place.
+    """
+
+    def __init__(self, references: Array) -> None:
+        self._references = plain(references)
+        # A common offset would make every distance cancel, and an outlier would give a mean one.
+        sample = references[:: max(len(references) // _N_FOR_MEDIAN, 1)]
+        self._centre = np.sort(sample, axis=0)[len(sample) // 2]
+        with np.errstate(over="ignore"):
+            centred, self.norms = self.centred(references)
+            self.factors = -2 * centred
+
+    def measure(self, rows: Array) -> Array:
+        with np.errstate(over="ignore", invalid="ignore"):  # What overflows is computed again.
+            centred, norms = self.centred(rows)
+            products = centred @ self.factors.T
+        out = np.empty(products.shape)
+        points = plain(rows), self._references
+        is_done = _fill_from_products(
+            products, (norms, self.norms), points, _MOST_REDONE * out.size, out
+        )
+        return out if is_done else self._panels.measure(rows)
+
+    @cached_property
+    def _panels(self) -> Panels:
+        return Panels(self._references)
+
+    def centred(self, rows: Array) -> tuple[Array, Array]:
+        """The rows less the references' median, and their squared norms."""
+        centred = rows - self._centre
+        return centred, np.einsum("ij,ij->i", centred, centred, dtype=np.float64)
+
+
+@kernel
+def _fill_from_products(
+    products: Array, norms: Any, points: Any, most_redone: float, out: Array
+) -> bool:
+    (of_rows, of_references), (rows, references) = norms, points
+    for i in range(len(out)):
+        line, product, norm, n_unsafe = out[i], products[i], of_rows[i], 0
+        least = max(_LEAST_SAFE_SHARE * norm, LEAST_SAFE_SUM)
+        for j in range(len(line)):
+            squared = norm + of_references[j] + product[j]
+            is_safe = (least < squared) & (squared < np.inf)
+            line[j] = squared if is_safe else 0.0
+            n_unsafe += not is_safe
+        most_redone -= n_unsafe
+        if most_redone < 0:
+            return False
+        if n_unsafe:
+            redo_out_of_range(rows[i : i + 1], references, np.bool_(False), out[i : i + 1])
+    return True
+
+
+class _InvertedIndex:
+    """Sparse references by column, so that a pair costs only the columns that it shares."""
+
+    def __init__(self, references: Matrix, per_coordinate: bool) -> None:
+        references = as_csr(references)
+        self._references, self._per_coordinate = unpack(references), per_coordinate
+        self._columns, narrow = used_columns(references)
+        postings = as_csr(narrow.T.astype(np.float64))
+        postings.eliminate_zeros()
+        self._postings = unpack(postings)
+        self._norms = plain(postings.power(2).sum(axis=0), np.float64)
+        self._lengths = np.bincount(postings.indices, minlength=references.shape[0])
+
+    def measure(self, rows: Matrix) -> Array:
+        rows = as_csr(rows)
+        slots = np.searchsorted(self._columns, rows.indices)
+        slots[np.append(self._columns, -1)[slots] != rows.indices] = -1
+        out = np.zeros((rows.shape[0], len(self._norms)))
+        _fill_from_index(unpack(rows), slots, self._references, self._postings, self._norms, out)
+        if self._per_coordinate:
+            _divide_by_coordinates(unpack(rows), slots, self._postings, self._lengths, out)
+        return out
+
+
+@kernel
+def _fill_from_index(
+    rows: Any, slots: Array, references: Any, postings: Any, norms: Array, out: Array
+) -> None:
+    (data, _, indptr), (values, numbers, borders) = rows, postings
+    starts = references[2]
+    for i in range(len(out)):
+        line, norm = out[i], 0.0
+        for p in range(indptr[i], indptr[i + 1]):
+            value, slot = np.float64(data[p]), slots[p]
+            norm += value * value
+            if slot >= 0:
+                # Unsigned, so that numba does not test each index for counting from the end.
+                for q in range(np.uint64(borders[slot]), np.uint64(borders[slot + 1])):
+                    line[np.uint32(numbers[q])] += value * values[q]
+        for j in range(len(line)):
+            line[j] = norm + norms[j] - 2.0 * line[j]
+        for j in range(len(line)):
+            if line[j] < CANCELLED * norm:
+                line[j] = subtract_sparse(
+                    rows, indptr[i], indptr[i + 1], references, starts[j], starts[j + 1]
+                )
+
+
+@kernel
+def _divide_by_coordinates(
+    rows: Any, slots: Array, postings: Any, lengths: Array, out: Array
+) -> None:
+    (data, _, indptr), (_, numbers, borders) = rows, postings
+    shared = np.zeros(len(lengths), dtype=np.int64)
+    for i in range(len(out)):
+        length = 0
+        for p in range(indptr[i], indptr[i + 1]):
+            if data[p] != 0:
+                length += 1
+                if slots[p] >= 0:
+                    for q in range(borders[slots[p]], borders[slots[p] + 1]):
+                        shared[numbers[q]] += 1
+        for j in range(len(shared)):
+            out[i, j] /= max(length + lengths[j] - shared[j], 1)
+            shared[j] = 0

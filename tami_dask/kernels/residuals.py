@@ -1,5 +1,6 @@
 """A bag's vector: its instances' residuals from their nearest centres, summed and normalised.
 
+`residual_vectors` computes the vectors, and `residual_shares` splits a score over the instances.
 Sums are taken in float64, and one that is no larger than its own rounding error becomes 0.
 Normalising would otherwise blow the residue of a true zero up into a unit vector.
 """
@@ -43,8 +44,8 @@ def residual_vectors(
     capacity = instances.nnz + n_bags * centres.nnz
     data, indices = np.empty(capacity, instances.dtype), np.empty(capacity, np.int64)
     indptr = np.zeros(n_bags + 1, dtype=np.int64)
-    room = np.zeros((n_features, 2)), empty_set(n_features)
-    _sum_sparse(*arguments, room, (data, indices, indptr))
+    buffers = np.zeros((n_features, 2)), empty_set(n_features)
+    _sum_sparse(*arguments, buffers, (data, indices, indptr))
     return csr(data[: indptr[-1]].copy(), indices[: indptr[-1]], indptr, width)
 
 
@@ -93,11 +94,11 @@ def _sum_sparse(
     nearest: Array,
     concat: bool,
     blur: float,
-    room: Any,
+    buffers: Any,
     out: Any,
 ) -> None:
-    """``room`` holds each column's sum and the sum of its terms' sizes, and the columns in use."""
-    (data, indices, indptr), (sums, in_use) = out, room
+    """``buffers`` holds each column's sum and sum of absolute terms, and the columns in use."""
+    (data, indices, indptr), (sums, in_use) = out, buffers
     n_centres, n_features = len(centres[2]) - 1, len(sums)
     columns, values = (
         np.empty(n_features, np.uint32),
@@ -145,19 +146,19 @@ def _normalise(values: Array, out: Array) -> None:
         out[f] = math.copysign(math.sqrt(abs(values[f]) / total), values[f])
 
 
-# Each instance's share of a linear function of its bag's vector of residuals.
-# In one column, let ``v`` be an instance's residual, ``S`` the sum of the bag's and ``A`` that of
-# their sizes, and let the vector hold ``z = sign(S) · sqrt|S| / Z``. The instance's part of ``z``
-# is
-#     z · |v| / A  +  (v - S · |v| / A) / (sqrt(A) · Z)
-# Over the bag, the first terms add up to ``z`` and the second to 0. Where all residuals have one
-# sign this is ``z · v / S``, but unlike that it stays bounded as they cancel.
-
-
 def residual_shares(
     instances: Matrix, offsets: Array, centres: Matrix, vectors: Matrix, weights: Array
 ) -> Array:
-    """Split ``vectors @ weights`` over the instances. ``vectors`` are their `residual_vectors`."""
+    """Split ``vectors @ weights`` over the instances. ``vectors`` are their `residual_vectors`.
+
+    In one column, let ``v`` be an instance's residual, ``S`` the sum of the bag's and ``A`` that of
+    their sizes, and let the vector hold ``z = sign(S) · sqrt|S| / Z``. The instance's part is::
+
+        z · |v| / A  +  (v - S · |v| / A) / (sqrt(A) · Z)
+
+    Over the bag, the first terms add up to ``z`` and the second to 0. Where all residuals have one
+    sign this is ``z · v / S``, but unlike that it stays bounded as they cancel.
+    """
     n_features = centres.shape[1]
     nearest = nearest_centres(instances, centres)
     is_concat = len(weights) > n_features

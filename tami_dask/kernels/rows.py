@@ -20,6 +20,8 @@ def times(rows: Matrix, weights: Array) -> Array:
 
 @dataclass(frozen=True, eq=False)
 class Moments:
+    """The mean and variance of each column. Those of two blocks add up to those of both."""
+
     count: int
     means: Array
     squares: Array
@@ -60,6 +62,7 @@ def log_mean_exp(values: Array, offsets: Array) -> tuple[Array, Array]:
 
 
 def fingerprints(rows: Matrix) -> Array:
+    """A 64-bit hash of each row's values, the same for dense and sparse rows."""
     if isinstance(rows, np.ndarray):
         return _bits(rows) @ _multipliers(np.arange(rows.shape[1]))
     sums = np.zeros(rows.nnz + 1, dtype=np.uint64)

@@ -15,7 +15,7 @@ from tami_dask.data.bags import Array
 from tami_dask.kernels.column_sets import add_column, drain, empty_set
 from tami_dask.kernels.compiled import kernel, plain
 
-# An entry is the code point in lower case, and above it these flags.
+# An entry of `character_table` is the code point in lower case, and above it these flags.
 LOWER_CASE = 2**21 - 1
 WORD, SPACE, CASED, CASE_IGNORABLE = 2**21, 2**22, 2**23, 2**24
 
@@ -24,83 +24,6 @@ CAPITAL_SIGMA, FINAL_SIGMA = 0x3A3, 0x3C2
 DOTTED_CAPITAL_I, DOT_ABOVE = 0x130, 0x307
 
 _PLANE = 2**16
-
-
-@functools.cache
-def character_table() -> Array:
-    table = np.arange(sys.maxunicode + 1, dtype=np.int32)
-    table[0xD800:0xE000] = 0  # Surrogates are not valid UTF-8.
-    for plane in table.reshape(-1, _PLANE):
-        # Most planes are unassigned or private, so that repr escapes all of them.
-        if not repr(_text(plane)).isascii():
-            plane[:] = _entries(plane)
-    return table
-
-
-def _entries(codes: Array) -> Array:
-    lowered = _text(np.where(codes == DOTTED_CAPITAL_I, ord("i"), codes)).lower()
-    entries = _codes(lowered).copy()
-    for pattern, flag in (r"\w+", WORD), (r"\s+", SPACE):
-        for run in re.finditer(pattern, lowered):
-            entries[run.start() : run.end()] |= flag
-
-    # Python does not publish these two properties, but they show in how it lowers a sigma.
-    is_either = ~_ends_word("AΣ?", codes)
-    entries[is_either] |= np.where(_ends_word("AΣ? ", codes[is_either]), CASE_IGNORABLE, CASED)
-    return entries
-
-
-def _ends_word(probe: str, codes: Array) -> Array:
-    """Whether the sigma lowers to its final form, with each code point in place of the ``?``.
-
-    The probes are laid end to end, so a letter follows each.
-    """
-    probes = np.tile(_codes(probe), (len(codes), 1))
-    probes[:, probe.index("?")] = np.where(codes == DOTTED_CAPITAL_I, ord("I"), codes)
-    return _codes(_text(probes).lower())[probe.index("Σ") :: len(probe)] == FINAL_SIGMA
-
-
-def _text(codes: Array) -> str:
-    return codes.astype("<i4", copy=False).tobytes().decode("utf-32-le")
-
-
-def _codes(text: str) -> Array:
-    return np.frombuffer(text.encode("utf-32-le"), dtype="<i4")
-
-
-@kernel
-def murmur3(spelling: Array, start: int, stop: int) -> Any:
-    """Austin Appleby's 32-bit MurmurHash3 with seed 0. It reads up to four bytes past ``stop``."""
-    length, state = stop - start, np.int64(0)
-    while start + 4 <= stop:
-        state = _rotate(state ^ _scramble(_four_bytes(spelling, start)), np.int64(13))
-        state = state * 5 + 0xE6546B64
-        start += 4
-    tail = _four_bytes(spelling, start) & (1 << 8 * (stop - start)) - 1
-    state = (state ^ _scramble(tail) ^ length) & 0xFFFFFFFF
-    state = (state ^ state >> 16) * 0x85EBCA6B & 0xFFFFFFFF
-    state = (state ^ state >> 13) * 0xC2B2AE35 & 0xFFFFFFFF
-    return np.int32(state ^ state >> 16)
-
-
-@kernel
-def _four_bytes(spelling: Array, start: int) -> Any:
-    block = np.int64(0)
-    for byte in range(4):
-        block |= np.int64(spelling[np.uint64(start) + np.uint64(byte)]) << 8 * byte
-    return block
-
-
-@kernel
-def _scramble(block: int) -> int:
-    return _rotate(block * 0xCC9E2D51, np.int64(15)) * 0x1B873593
-
-
-@kernel
-def _rotate(value: int, bits: Any) -> int:
-    """Rotate the low 32 bits to the left. What is left above them means nothing."""
-    return value << bits | (value & 0xFFFFFFFF) >> 32 - bits
-
 
 _TOKENS_AT_ONCE = 4096
 _ENTRIES_AT_ONCE = 2**20
@@ -281,3 +204,80 @@ def _append(tally: Any, data: Array, indices: Array, start: int) -> int:
     for entry in range(start, end):
         data[entry], counts[indices[entry]] = counts[indices[entry]], 0
     return end
+
+
+@kernel
+def murmur3(spelling: Array, start: int, stop: int) -> Any:
+    """Austin Appleby's 32-bit MurmurHash3 with seed 0. It reads up to four bytes past ``stop``."""
+    length, state = stop - start, np.int64(0)
+    while start + 4 <= stop:
+        state = _rotate(state ^ _scramble(_four_bytes(spelling, start)), np.int64(13))
+        state = state * 5 + 0xE6546B64
+        start += 4
+    tail = _four_bytes(spelling, start) & (1 << 8 * (stop - start)) - 1
+    state = (state ^ _scramble(tail) ^ length) & 0xFFFFFFFF
+    state = (state ^ state >> 16) * 0x85EBCA6B & 0xFFFFFFFF
+    state = (state ^ state >> 13) * 0xC2B2AE35 & 0xFFFFFFFF
+    return np.int32(state ^ state >> 16)
+
+
+@kernel
+def _four_bytes(spelling: Array, start: int) -> Any:
+    block = np.int64(0)
+    for byte in range(4):
+        block |= np.int64(spelling[np.uint64(start) + np.uint64(byte)]) << 8 * byte
+    return block
+
+
+@kernel
+def _scramble(block: int) -> int:
+    return _rotate(block * 0xCC9E2D51, np.int64(15)) * 0x1B873593
+
+
+@kernel
+def _rotate(value: int, bits: Any) -> int:
+    """Rotate the low 32 bits to the left. What is left above them means nothing."""
+    return value << bits | (value & 0xFFFFFFFF) >> 32 - bits
+
+
+@functools.cache
+def character_table() -> Array:
+    """The lower case and the flags of every code point, as this Python has them."""
+    table = np.arange(sys.maxunicode + 1, dtype=np.int32)
+    table[0xD800:0xE000] = 0  # Surrogates are not valid UTF-8.
+    for plane in table.reshape(-1, _PLANE):
+        # Most planes are unassigned or private, so that repr escapes all of them.
+        if not repr(_text(plane)).isascii():
+            plane[:] = _entries(plane)
+    return table
+
+
+def _entries(codes: Array) -> Array:
+    lowered = _text(np.where(codes == DOTTED_CAPITAL_I, ord("i"), codes)).lower()
+    entries = _codes(lowered).copy()
+    for pattern, flag in (r"\w+", WORD), (r"\s+", SPACE):
+        for run in re.finditer(pattern, lowered):
+            entries[run.start() : run.end()] |= flag
+
+    # Python does not publish these two properties, but they show in how it lowers a sigma.
+    is_either = ~_ends_word("AΣ?", codes)
+    entries[is_either] |= np.where(_ends_word("AΣ? ", codes[is_either]), CASE_IGNORABLE, CASED)
+    return entries
+
+
+def _ends_word(probe: str, codes: Array) -> Array:
+    """Whether the sigma lowers to its final form, with each code point in place of the ``?``.
+
+    The probes are laid end to end, so a letter follows each.
+    """
+    probes = np.tile(_codes(probe), (len(codes), 1))
+    probes[:, probe.index("?")] = np.where(codes == DOTTED_CAPITAL_I, ord("I"), codes)
+    return _codes(_text(probes).lower())[probe.index("Σ") :: len(probe)] == FINAL_SIGMA
+
+
+def _text(codes: Array) -> str:
+    return codes.astype("<i4", copy=False).tobytes().decode("utf-32-le")
+
+
+def _codes(text: str) -> Array:
+    return np.frombuffer(text.encode("utf-32-le"), dtype="<i4")

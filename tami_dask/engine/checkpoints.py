@@ -30,44 +30,8 @@ FOLDER = "checkpoints"
 _DIGEST_LENGTH = 32
 
 
-@dataclass(frozen=True)
-class Checkpoint:
-    """A file for one value that `dumps` takes. Without a place, nothing is kept.
-
-    Files in the value lie in the folder of its phase, which also holds the checkpoints' folder.
-    """
-
-    place: Place | None = None
-
-    def save(self, value: Any) -> None:
-        """An error is not kept: the next run may have more room."""
-        if self.place is not None and not isinstance(value, Exception):
-            content = dumps(value, self.place.parent.parent)
-            write_whole(self.place, self._digest(content) + content)
-
-    def load(self, on_file: Callable[[WorkFile], None] = lambda _: None) -> list[Any]:
-        """The value in a list, which is empty if none was saved or the file holds anything else."""
-        if self.place is not None:
-            with suppress(FileNotFoundError, ValueError):
-                saved = self.place.read_bytes()
-                digest, content = saved[:_DIGEST_LENGTH], saved[_DIGEST_LENGTH:]
-                if digest == self._digest(content):
-                    return [loads(content, self.place.parent.parent, on_file)]
-        return []
-
-    def once(self, compute: Callable[[], Result]) -> Result:
-        """The saved value, or failing that a new one, which is saved."""
-        for saved in self.load():
-            return saved
-        self.save(value := compute())
-        return value
-
-    def _digest(self, content: bytes) -> bytes:
-        return bytes_digest(f"{self.place} {bytes_digest(content)}".encode()).encode()
-
-
 class Checkpoints:
-    """Those of one phase of a run. Without a folder, nothing is kept."""
+    """The checkpoints of one phase of a run. Without a folder, nothing is kept."""
 
     def __init__(self, folder: Place | None = None) -> None:
         self._folder = None if folder is None else folder / FOLDER
@@ -79,8 +43,8 @@ class Checkpoints:
     def has_earlier_work(self) -> bool:
         return bool(self._found)
 
-    def of(self, stage: str, inputs: Any) -> Checkpoint:
-        """For a stage with a single result, or with a state that is saved again and again."""
+    def of(self, stage: str, inputs: Any) -> "Checkpoint":
+        """The checkpoint of a stage with one result, or with a state that is saved repeatedly."""
         return Checkpoint(self._folder and self._folder / self._name(stage, inputs))
 
     def results(
@@ -115,13 +79,49 @@ class Checkpoints:
         return f"{name}-{self._uses[name]}"
 
 
+@dataclass(frozen=True)
+class Checkpoint:
+    """A file for one value that `dumps` takes. Without a place, nothing is kept.
+
+    Files in the value lie in the folder of its phase, which also holds the checkpoints' folder.
+    """
+
+    place: Place | None = None
+
+    def save(self, value: Any) -> None:
+        """Write ``value``, unless it is an error: the next run may have more memory."""
+        if self.place is not None and not isinstance(value, Exception):
+            content = dumps(value, self.place.parent.parent)
+            write_whole(self.place, self._digest(content) + content)
+
+    def load(self, on_file: Callable[[WorkFile], None] = lambda _: None) -> list[Any]:
+        """The value in a list, which is empty if none was saved or the file holds anything else."""
+        if self.place is not None:
+            with suppress(FileNotFoundError, ValueError):
+                saved = self.place.read_bytes()
+                digest, content = saved[:_DIGEST_LENGTH], saved[_DIGEST_LENGTH:]
+                if digest == self._digest(content):
+                    return [loads(content, self.place.parent.parent, on_file)]
+        return []
+
+    def once(self, compute: Callable[[], Result]) -> Result:
+        """The saved value, or failing that a new one, which is saved."""
+        for saved in self.load():
+            return saved
+        self.save(value := compute())
+        return value
+
+    def _digest(self, content: bytes) -> bytes:
+        return bytes_digest(f"{self.place} {bytes_digest(content)}".encode()).encode()
+
+
 def slug(name: str) -> str:
     """A stage's name as part of a file's."""
     return re.sub(r"[^a-z0-9]+", "_", name.lower())[:40]
 
 
 def digest_of(inputs: Any) -> str:
-    """The same in every process for equal values, functions and stored blocks.
+    """A digest that is the same in every process for equal values, functions and stored blocks.
 
     Dask's tokens and pickles will not do: they change with a block's path, and with which equal
     objects happen to be one.

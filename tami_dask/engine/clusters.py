@@ -1,4 +1,4 @@
-"""Starting or reaching the cluster that a job runs on."""
+"""Where a job runs: in this process, on a local cluster that it starts, or on a running one."""
 
 import logging
 import sys
@@ -17,10 +17,15 @@ from tami_dask.engine.progress import Progress
 from tami_dask.engine.workers import source_of_workers, starting_workers
 from tami_dask.store.places import Place
 
+if TYPE_CHECKING:
+    from distributed import Client
+
 LARGE_DATA_BYTES = 2**30
 """From this size on, a LocalCluster repays the seconds that it takes to start."""
 
 _SMALLEST_WORKER = "600MB"
+
+_DASK_LOGGERS = "distributed", "distributed.client", "tornado", "tornado.application", "asyncio"
 
 
 @dataclass(frozen=True)
@@ -35,7 +40,7 @@ class Resources:
     tls_files: tuple[str | None, str | None, str | None] = (None, None, None)
     """The authority's certificate, the client's, and its key."""
     security: Any = field(default=None, repr=False)
-    """Instead of them, for a process that the scheduler has started."""
+    """Dask's `Security` in place of the files, for a process that the scheduler has started."""
 
     def __post_init__(self) -> None:
         if self.scheduler is not None and self.wants_local_cluster:
@@ -70,7 +75,7 @@ class Resources:
         return is_asked or data_bytes >= LARGE_DATA_BYTES
 
     def credentials(self) -> Any:
-        """Dask's configuration supplies whatever file is not named."""
+        """A `Security` for the scheduler. Dask's configuration supplies the files not named."""
         from distributed import Security
 
         names = "tls_ca_file", "tls_client_cert", "tls_client_key"
@@ -78,38 +83,14 @@ class Resources:
         return self.security or Security(**files)
 
 
-def _check_address(address: str, security: Any) -> None:
-    """A client that fails on an unusable address hangs for a minute as it is collected."""
-    from distributed.comm.addressing import get_address_host_port
-
-    try:
-        get_address_host_port(address)
-    except (ValueError, ImportError) as error:
-        raise InputError(
-            f"--scheduler {address} is no address such as tcp://host:8786: {error}"
-        ) from error
-    try:
-        context = security.get_connection_args("client")["ssl_context"]
-    except OSError as error:
-        raise InputError(f"The TLS certificates or the key cannot be read: {error}") from error
-    if address.startswith("tls://") and not context:
-        raise InputError(
-            f"--scheduler {address} needs certificates. Give --tls-ca-file, --tls-cert and "
-            "--tls-key, or name them in Dask's configuration under distributed.comm.tls."
-        )
-
-
-if TYPE_CHECKING:
-    from distributed import Client
-
-_DASK_LOGGERS = "distributed", "distributed.client", "tornado", "tornado.application", "asyncio"
-
-
 @contextmanager
 def open_executor(
     resources: Resources, data_bytes: int, progress: Progress, folder: Path | None = None
 ) -> Iterator[Executor]:
-    """A local cluster shuffles in ``folder``: the temporary one is often small, or in memory."""
+    """The executor for ``resources``. A cluster is started or reached when its first task is due.
+
+    A local cluster keeps its files in ``folder``: the temporary one is often small, or in memory.
+    """
     if not resources.wants_cluster(data_bytes):
         yield InProcess()
         return
@@ -153,16 +134,6 @@ def current_executor() -> Executor:
     return DaskExecutor(lambda: client)
 
 
-def _wants_dask_log() -> bool:
-    return any(dask.config.get(key, None) for key in ("logging", "distributed.logging"))
-
-
-def _silence_dask() -> None:
-    """It logs tracebacks about troubles that a run overcomes or explains, even as Python exits."""
-    for name in () if _wants_dask_log() else _DASK_LOGGERS:
-        logging.getLogger(name).setLevel(logging.CRITICAL + 1)
-
-
 def _start_local_cluster(resources: Resources, folder: Path | None, cleanup: ExitStack) -> "Client":
     from dask.system import CPU_COUNT
     from distributed import Client, LocalCluster
@@ -204,3 +175,34 @@ def _reach_scheduler(resources: Resources) -> "Client":
             f"{'the certificates, ' if is_tls else ''}and that it is running. "
             f"({error.__cause__ or error})"
         ) from error
+
+
+def _check_address(address: str, security: Any) -> None:
+    """A client that fails on an unusable address hangs for a minute as it is collected."""
+    from distributed.comm.addressing import get_address_host_port
+
+    try:
+        get_address_host_port(address)
+    except (ValueError, ImportError) as error:
+        raise InputError(
+            f"--scheduler {address} is no address such as tcp://host:8786: {error}"
+        ) from error
+    try:
+        context = security.get_connection_args("client")["ssl_context"]
+    except OSError as error:
+        raise InputError(f"The TLS certificates or the key cannot be read: {error}") from error
+    if address.startswith("tls://") and not context:
+        raise InputError(
+            f"--scheduler {address} needs certificates. Give --tls-ca-file, --tls-cert and "
+            "--tls-key, or name them in Dask's configuration under distributed.comm.tls."
+        )
+
+
+def _silence_dask() -> None:
+    """Dask logs tracebacks about troubles that a run overcomes or explains, even on exit."""
+    for name in () if _wants_dask_log() else _DASK_LOGGERS:
+        logging.getLogger(name).setLevel(logging.CRITICAL + 1)
+
+
+def _wants_dask_log() -> bool:
+    return any(dask.config.get(key, None) for key in ("logging", "distributed.logging"))

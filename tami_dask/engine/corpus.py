@@ -12,7 +12,7 @@ from tami_dask.data.bags import Array, Bags, Matrix, offsets_of
 from tami_dask.data.classes import NO_CLASS, Classes
 from tami_dask.data.errors import InputError
 from tami_dask.data.schema import Schema
-from tami_dask.engine.shards import Adapted, Joined, Picked, Shard
+from tami_dask.engine.shards import Adapted, Joined, Shard, SubsetShard
 from tami_dask.store.bag_store import BagStore
 from tami_dask.store.places import Location, Place, place_of
 
@@ -141,7 +141,7 @@ class Corpus:
         views = []
         for start in range(0, len(positions), run):
             ascending, order = np.unique(positions[start : start + run], return_inverse=True)
-            views.append(Picked(Joined(self._pick(ascending)), order))
+            views.append(SubsetShard(Joined(self._pick(ascending)), order))
         return self.with_shards(views)
 
     def between(self, start: int, stop: int) -> Shard:
@@ -149,7 +149,7 @@ class Corpus:
         first, last = np.searchsorted(self.starts, [start, stop - 1], side="right") - 1
         return Joined(
             [
-                Picked(shard, range(shard.n_bags)[max(start - before, 0) : stop - before])
+                SubsetShard(shard, range(shard.n_bags)[max(start - before, 0) : stop - before])
                 for shard, before in zip(
                     self.shards[first : last + 1], self.starts[first:], strict=False
                 )
@@ -168,6 +168,7 @@ class Corpus:
         return replace(self, shards=shards, schema=schema or self.schema, cut_from=None)
 
     def adapted(self, change: Callable[[Bags], Bags], schema: Schema | None = None) -> "Corpus":
+        """A view whose blocks pass through ``change`` as they are loaded."""
         return self.with_shards([Adapted(shard, change) for shard in self.shards], schema)
 
     def with_column(self, name: str, values: Array | range) -> "Corpus":
@@ -181,12 +182,13 @@ class Corpus:
         )
 
     def with_positions(self) -> "Corpus":
+        """Give each loaded bag its index in this corpus, as the column ``position``."""
         return self.with_column("position", range(len(self)))
 
     def _pick(self, ascending: Array) -> list[Shard]:
         cuts = np.searchsorted(ascending, self.starts)
         return [
-            Picked(
+            SubsetShard(
                 self.shards[index], ascending[cuts[index] : cuts[index + 1]] - self.starts[index]
             )
             for index in np.flatnonzero(np.diff(cuts)).tolist()

@@ -1,9 +1,15 @@
-"""Running tasks on a Dask cluster."""
+"""Running tasks on a Dask cluster.
+
+`DaskExecutor.map` sends the items in bundles, several quick ones to a Dask task, since each task
+costs the scheduler milliseconds. A bundle's size follows the clock, but no result depends on it.
+`Connection` does the waiting, and notices a cluster that cannot go on.
+"""
 
 import asyncio
 import concurrent.futures
 import os
 import pickle
+import secrets
 import time
 import warnings
 from collections import deque
@@ -14,7 +20,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from dask.utils import format_bytes
-from distributed import Client, Future, KilledWorker, get_worker, wait
+from distributed import Client, Future, KilledWorker, wait
 from distributed.client import ClosedClientError, FutureCancelledError
 from distributed.comm.core import CommClosedError
 
@@ -31,21 +37,175 @@ from tami_dask.engine.executors import (
 from tami_dask.engine.software import for_same_code
 from tami_dask.store.places import Place
 
-# Several quick items in one Dask task, since each task costs the scheduler milliseconds.
-# A bundle's size follows the clock, but no result depends on it.
-
 MOST_ITEMS = 32
 MOST_BYTES = 2**20
-"""Of a bundle's items, and of its results."""
+"""The most that a bundle's items, or its results, should take."""
 _FEWEST_SECONDS, _SECONDS_PER_THREAD = 0.5, 0.02
 _LEEWAY = 4
 """How many times its planned seconds or bytes a bundle may take before it is cut short."""
 
+POLL_SECONDS = 1.0
+_RETRIES = 2
+_LOST = "The scheduler was lost, or cancelled the job. Check that it is running, and try again."
+
+_MOST_INLINE_BYTES = 2**16
+"""A larger task is copied to each worker once, rather than sent with every bundle."""
+
+_cancelled_maps: set[str] = set()
+
+
+class DaskExecutor:
+    """The `Executor` for a Dask cluster.
+
+    ``connect`` is called when the first task is due, so that bad input fails before it.
+    """
+
+    def __init__(
+        self,
+        connect: Callable[[], Client],
+        patience: float | None = None,
+        pulse: Callable[[], None] = lambda: None,
+    ) -> None:
+        self._connect, self._pulse = connect, pulse
+        self._patience = PATIENCE_SECONDS if patience is None else patience
+        self._connection: Connection | None = None
+        self._due_checks: list[Callable[[Client], None]] = []
+
+    @property
+    def watch(self) -> "Connection":
+        self.prepare()
+        assert self._connection is not None
+        return self._connection
+
+    def prepare(self) -> None:
+        if self._connection is None:
+            self._connection = Connection(self._connect(), self._patience, self._pulse)
+            self._connection.await_workers()
+            self._due_checks.insert(0, preflight.check_software)
+        while self._due_checks:
+            self._connection.ask(self._due_checks.pop(0))
+
+    def map(self, task: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
+        self.prepare()
+        shared_task: bytes | Future[bytes] = pickle.dumps(for_same_code(task))
+        pending: deque[_Bundle] = deque()
+        # Pickled, so that Dask does not search the items for keys.
+        pickled, bundle_size, map_id = map(pickle.dumps, items), 1, secrets.token_hex(8)
+
+        try:
+            while True:
+                # Submitted a batch at a time, and at most two batches ahead of the reader.
+                n_threads = self._count_threads()
+                batch = next_bundles(pickled, 2 * n_threads, bundle_size)
+                if batch and isinstance(shared_task, bytes):
+                    shared_task = self._shared(shared_task, len(batch))
+                submit = partial(self._submit, shared_task, planned_seconds(n_threads), map_id)
+                pending += submit(batch)
+                while len(pending) > (2 * n_threads if batch else 0):
+                    finished = self.watch.result(pending[0].future)
+                    rest = pending.popleft().items[len(finished.results) :]
+                    pending.extendleft(reversed(submit([[item] for item in rest])))
+                    bundle_size = min(finished.fitting_size, 2 * bundle_size)
+                    yield from finished.results
+                if not batch:
+                    return
+        finally:
+            self._cancel(map_id, [bundle.future for bundle in pending])
+
+    def memory_per_task(self) -> int | None:
+        # Dask pauses a worker at 80% of its limit.
+        shares = [
+            int((0.8 * worker["memory_limit"] - IMPORT_BYTES) / worker["nthreads"])
+            for worker in self.watch.workers().values()
+            if worker["memory_limit"]
+        ]
+        return max(min(shares), 0) if shares else None
+
+    def require_readable(self, place: Place, remedy: str = MOVE_IT) -> None:
+        self._due_checks.append(lambda client: preflight.check_workers_read(client, place, remedy))
+
+    def require_shared(self, folder: Place, remedy: str) -> None:
+        def check(client: Client) -> None:
+            preflight.check_workers_share(client, folder, remedy)
+            if trouble := preflight.scheduler_trouble(client, folder, writes=True):
+                notify(f"{trouble} That matters only to a job that is submitted with --detach.")
+
+        self._due_checks.append(check)
+
+    def _submit(
+        self,
+        task: bytes | Future[bytes],
+        seconds: float,
+        map_id: str,
+        bundles: list[Sequence[bytes]],
+    ) -> list["_Bundle"]:
+        if not bundles:
+            return []
+        with self._submitting() as client:
+            # Not pure: Dask would hand back an old result for a file that has changed.
+            tasks = [task] * len(bundles)
+            futures = client.map(
+                run_bundle, tasks, bundles, seconds=seconds, map_id=map_id, pure=False
+            )
+        return list(map(_Bundle, futures, bundles))
+
+    def _shared(self, content: bytes, n_tasks: int) -> bytes | Future[bytes]:
+        """A small pickled task as it is, or a future of a large one, with a copy on each worker.
+
+        Dask runs a task only where its input is, so one copy would keep all work on one worker.
+        A worker that is too busy to fetch its copy now can steal tasks later.
+        """
+        if len(content) <= _MOST_INLINE_BYTES:
+            return content
+        with self._submitting() as client:
+            shared: Future[bytes] = client.submit(bytes, content, pure=False)
+            if n_tasks > 1:
+                addresses = list(self.watch.workers())[:n_tasks]
+                submit = partial(client.submit, len, shared, pure=False, allow_other_workers=True)
+                fetches = [submit(workers=address) for address in addresses]
+                with client.as_current(), suppress(TimeoutError):
+                    wait(fetches, timeout=POLL_SECONDS)
+        return shared
+
+    def _count_threads(self) -> int:
+        """Asked for each batch, since workers come and go."""
+        return max(sum(worker["nthreads"] for worker in self.watch.workers().values()), 2)
+
+    @contextmanager
+    def _submitting(self) -> Iterator[Client]:
+        client = self.watch.client
+        with talking_to(client), warnings.catch_warnings():
+            # A large model goes in the graph on purpose: scattered data dies with its worker.
+            warnings.filterwarnings("ignore", "Sending large graph")
+            yield client
+
+    def _cancel(self, map_id: str, pending: list[Future[Any]]) -> None:
+        """Stop the bundles, and let the items that have started finish before their folder goes."""
+        unfinished = [future for future in pending if not future.done()]
+        if not (unfinished and self._connection and self._connection.client.status == "running"):
+            return
+        client = self._connection.client
+        with client.as_current(), suppress(Exception):
+            # In the background, since a worker that has died would keep the answer waiting.
+            telling = _in_background(
+                client, client.run(cancel_bundles, map_id, on_error="ignore", asynchronous=True)
+            )
+            try:
+                wait(unfinished, timeout=3 * POLL_SECONDS)
+            finally:
+                telling.cancel()
+                client.cancel(unfinished)
+
+
+class _Bundle(NamedTuple):
+    future: Future["BundleResult"]
+    items: Sequence[bytes]
+
 
 @dataclass(frozen=True)
-class Outcome:
+class BundleResult:
     results: list[Any]
-    """Of the first items, or of all."""
+    """The results of all items, or of the first ones if the bundle was cut short."""
     load: float
     """Their time or their size, whichever is more, as a share of what a bundle should have."""
 
@@ -73,11 +233,16 @@ def planned_seconds(n_threads: int) -> float:
     return max(_FEWEST_SECONDS, n_threads * _SECONDS_PER_THREAD)
 
 
-def run_bundle(pickled_task: bytes, pickled_items: Sequence[bytes], seconds: float) -> Outcome:
+def run_bundle(
+    pickled_task: bytes, pickled_items: Sequence[bytes], seconds: float, map_id: str
+) -> BundleResult:
+    """Run the items on a worker, or only the first ones if they are slow, large or cancelled."""
     started, task = time.perf_counter(), pickle.loads(pickled_task)
     results: list[Any] = []
     nbytes, load = 0, 0.0
     for item in pickled_items:
+        if load > _LEEWAY or map_id in _cancelled_maps:
+            break
         try:
             results.append(run_task(task, pickle.loads(item)))
         except Exception:
@@ -86,19 +251,12 @@ def run_bundle(pickled_task: bytes, pickled_items: Sequence[bytes], seconds: flo
             break  # The reader gets the results before it, and then the item runs alone.
         nbytes += _size_of(results[-1])
         load = max((time.perf_counter() - started) / seconds, nbytes / MOST_BYTES)
-        if load > _LEEWAY or _is_cancelled():
-            break
-    return Outcome(results, load)
+    return BundleResult(results, load)
 
 
-def _is_cancelled() -> bool:
-    """Dask lets such a task run on, and it would write into a folder that has been removed."""
-    try:
-        worker = get_worker()
-    except ValueError:
-        return False
-    task = worker.state.tasks.get(worker.get_current_task())
-    return task is None or task.state == "cancelled"
+def cancel_bundles(map_id: str) -> None:
+    """Runs on each worker. Dask lets a cancelled task go on, and it would write unwanted files."""
+    _cancelled_maps.add(map_id)
 
 
 def _size_of(result: Any) -> int:
@@ -108,13 +266,10 @@ def _size_of(result: Any) -> int:
     return len(rest) + sum(memoryview(buffer).nbytes for buffer in buffers)
 
 
-POLL_SECONDS = 1.0
-_RETRIES = 2
-_LOST = "The scheduler was lost, or cancelled the job. Check that it is running, and try again."
-
-
 @dataclass(frozen=True)
-class Watch:
+class Connection:
+    """A client whose every wait ends: with the result, or with an error that names the cause."""
+
     client: Client
     patience: float
     """How long a job waits while no worker is able to do its tasks."""
@@ -122,7 +277,7 @@ class Watch:
     """Called now and then. It raises if the job is to stop."""
 
     def workers(self) -> dict[str, dict[str, Any]]:
-        """By address."""
+        """What the scheduler knows of each worker, by its address."""
         with talking_to(self.client):
             return dict(self.client.scheduler_info(n_workers=-1)["workers"])
 
@@ -132,22 +287,20 @@ class Watch:
             probe = self.client.submit(os.getpid, pure=False)
         self.await_task(probe, until_any_works=True)
 
-    def ask(self, question: Callable[[Client], None]) -> None:
-        """A worker that dies as it is asked fails the question to all, so it is put again."""
+    def ask(self, check: Callable[[Client], None]) -> None:
+        """Run a check of all workers. It is repeated if a worker dies meanwhile."""
         for _ in range(_RETRIES):
             with talking_to(self.client), suppress(OSError):
-                return question(self.client)
+                return check(self.client)
             self.await_workers()
         with talking_to(self.client):
-            return question(self.client)
+            return check(self.client)
 
     def result(self, future: Future[Any]) -> Any:
         self.await_task(future)
         # A result that is lost on its way is computed again, so fetching it is a wait as well.
         with talking_to(self.client):
-            loop: Any = self.client.loop
-            gathering = self.client.gather(future, asynchronous=True)
-            fetching = asyncio.run_coroutine_threadsafe(gathering, loop.asyncio_loop)
+            fetching = _in_background(self.client, self.client.gather(future, asynchronous=True))
         try:
             self._wait(lambda: bool(concurrent.futures.wait([fetching], POLL_SECONDS).done))
             with talking_to(self.client):
@@ -188,6 +341,7 @@ class Watch:
         return True
 
     def _stall(self) -> str | None:
+        """Why no task can make progress now, if that is so."""
         workers = self.workers().values()
         if not workers:
             return (
@@ -211,7 +365,7 @@ class Watch:
 
 @contextmanager
 def talking_to(client: Client) -> Iterator[None]:
-    """Dask has many errors for a scheduler that has gone, and few of them say so."""
+    """Turn Dask's many errors for a scheduler that has gone into one that says so."""
     if client.status != "running":
         raise JobError(_LOST)
     try:
@@ -224,137 +378,6 @@ def talking_to(client: Client) -> Iterator[None]:
         raise
 
 
-_MOST_INLINE_BYTES = 2**16
-
-
-class _Bundle(NamedTuple):
-    future: Future[Outcome]
-    items: Sequence[bytes]
-
-
-class DaskExecutor:
-    """``connect`` is called when the first task is due, so that bad input fails before it."""
-
-    def __init__(
-        self,
-        connect: Callable[[], Client],
-        patience: float | None = None,
-        pulse: Callable[[], None] = lambda: None,
-    ) -> None:
-        self._connect, self._pulse = connect, pulse
-        self._patience = PATIENCE_SECONDS if patience is None else patience
-        self._watch: Watch | None = None
-        self._due_checks: list[Callable[[Client], None]] = []
-
-    @property
-    def watch(self) -> Watch:
-        self.prepare()
-        assert self._watch is not None
-        return self._watch
-
-    def prepare(self) -> None:
-        if self._watch is None:
-            self._watch = Watch(self._connect(), self._patience, self._pulse)
-            self._watch.await_workers()
-            self._due_checks.insert(0, preflight.check_software)
-        while self._due_checks:
-            self._watch.ask(self._due_checks.pop(0))
-
-    def map(self, task: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
-        self.prepare()
-        shared_task: bytes | Future[bytes] = pickle.dumps(for_same_code(task))
-        pending: deque[_Bundle] = deque()
-        # Pickled, so that Dask does not search the items for keys.
-        pickled, bundle_size = map(pickle.dumps, items), 1
-
-        try:
-            while True:
-                # Submitted a batch at a time, and at most two batches ahead of the reader.
-                n_threads = self._count_threads()
-                batch = next_bundles(pickled, 2 * n_threads, bundle_size)
-                if batch and isinstance(shared_task, bytes):
-                    shared_task = self._shared(shared_task, len(batch))
-                submit = partial(self._submit, shared_task, planned_seconds(n_threads))
-                pending += submit(batch)
-                while len(pending) > (2 * n_threads if batch else 0):
-                    outcome = self.watch.result(pending[0].future)
-                    rest = pending.popleft().items[len(outcome.results) :]
-                    pending.extendleft(reversed(submit([[item] for item in rest])))
-                    bundle_size = min(outcome.fitting_size, 2 * bundle_size)
-                    yield from outcome.results
-                if not batch:
-                    return
-        finally:
-            self._abandon(bundle.future for bundle in pending)
-
-    def memory_per_task(self) -> int | None:
-        # Dask pauses a worker at 80% of its limit.
-        shares = [
-            int((0.8 * worker["memory_limit"] - IMPORT_BYTES) / worker["nthreads"])
-            for worker in self.watch.workers().values()
-            if worker["memory_limit"]
-        ]
-        return max(min(shares), 0) if shares else None
-
-    def require_readable(self, place: Place, remedy: str = MOVE_IT) -> None:
-        self._due_checks.append(lambda client: preflight.check_workers_read(client, place, remedy))
-
-    def require_shared(self, folder: Place, remedy: str) -> None:
-        def check(client: Client) -> None:
-            preflight.check_workers_share(client, folder, remedy)
-            if trouble := preflight.scheduler_trouble(client, folder, writes=True):
-                notify(f"{trouble} That matters only to a job that is submitted with --detach.")
-
-        self._due_checks.append(check)
-
-    def _submit(
-        self, task: bytes | Future[bytes], seconds: float, bundles: list[Sequence[bytes]]
-    ) -> list[_Bundle]:
-        if not bundles:
-            return []
-        with self._submitting() as client:
-            # Not pure: Dask would hand back an old result for a file that has changed.
-            tasks = [task] * len(bundles)
-            futures = client.map(run_bundle, tasks, bundles, seconds=seconds, pure=False)
-        return list(map(_Bundle, futures, bundles))
-
-    def _shared(self, content: bytes, n_tasks: int) -> bytes | Future[bytes]:
-        """Dask runs a task only where its input is, so one copy would keep all work on one worker.
-
-        A worker that is too busy to fetch its copy now can steal tasks later.
-        """
-        if len(content) <= _MOST_INLINE_BYTES:
-            return content
-        with self._submitting() as client:
-            shared: Future[bytes] = client.submit(bytes, content, pure=False)
-            if n_tasks > 1:
-                addresses = list(self.watch.workers())[:n_tasks]
-                submit = partial(client.submit, len, shared, pure=False, allow_other_workers=True)
-                fetches = [submit(workers=address) for address in addresses]
-                with client.as_current(), suppress(TimeoutError):
-                    wait(fetches, timeout=POLL_SECONDS)
-        return shared
-
-    def _count_threads(self) -> int:
-        """Asked for each batch, since workers come and go."""
-        return max(sum(worker["nthreads"] for worker in self.watch.workers().values()), 2)
-
-    @contextmanager
-    def _submitting(self) -> Iterator[Client]:
-        client = self.watch.client
-        with talking_to(client), warnings.catch_warnings():
-            # A large model goes in the graph on purpose: scattered data dies with its worker.
-            warnings.filterwarnings("ignore", "Sending large graph")
-            yield client
-
-    def _abandon(self, pending: Iterable[Future[Any]]) -> None:
-        """After a failure, let tasks that have started finish before their folder goes."""
-        unfinished = [future for future in pending if not future.done()]
-        if unfinished and self._watch and self._watch.client.status == "running":
-            with self._watch.client.as_current(), suppress(Exception):
-                wait(unfinished, timeout=2 * POLL_SECONDS)
-            is_running = not all(future.done() for future in unfinished)
-            with suppress(Exception):
-                self._watch.client.cancel(unfinished)
-            if is_running:
-                time.sleep(POLL_SECONDS)  # A bundle stops after the item that it is on.
+def _in_background(client: Client, coroutine: Any) -> concurrent.futures.Future[Any]:
+    loop: Any = client.loop
+    return asyncio.run_coroutine_threadsafe(coroutine, loop.asyncio_loop)

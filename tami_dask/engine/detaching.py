@@ -10,7 +10,7 @@ from typing import Any
 
 
 def start_detached(module: str, order: bytes, scheduler: Any = None) -> bytes:
-    """Run ``module`` with the pickle of both on its input. Returns what it prints as it starts."""
+    """Run ``module``, which reads a pickle of ``(order, scheduler)``. Returns what it prints."""
     process = subprocess.Popen(
         [sys.executable, "-P", "-m", module],
         stdin=subprocess.PIPE,
@@ -28,7 +28,7 @@ def start_detached(module: str, order: bytes, scheduler: Any = None) -> bytes:
 
 
 async def start_beside_scheduler(module: str, order: bytes, dask_scheduler: Any) -> bytes:
-    """For ``run_on_scheduler``. The process is told the address, and a way in."""
+    """`start_detached` for ``run_on_scheduler``, with the scheduler's address and TLS keys."""
     security = copy.copy(dask_scheduler.security)
     security.tls_client_cert = security.tls_scheduler_cert
     security.tls_client_key = security.tls_scheduler_key

@@ -1,4 +1,4 @@
-"""The operations that methods are written in: map over shards, and keep what comes out."""
+"""The engine: the named stages over a corpus that methods are written in."""
 
 import operator
 from collections.abc import Callable, Generator, Iterator, Sequence
@@ -17,7 +17,7 @@ from tami_dask.engine.checkpoints import Checkpoints, slug
 from tami_dask.engine.clusters import current_executor
 from tami_dask.engine.corpus import Corpus
 from tami_dask.engine.executors import Executor, InProcess, Result
-from tami_dask.engine.progress import Muted, Progress
+from tami_dask.engine.progress import HiddenProgress, Progress
 from tami_dask.engine.scratch import FOR_GROUP, SHARING_HINT, Scratch, mode_in, work_folder
 from tami_dask.engine.shards import Shard
 from tami_dask.engine.software import versions
@@ -27,7 +27,9 @@ from tami_dask.store.places import Place, entries_of, place_of, remove
 
 @dataclass(frozen=True)
 class Engine:
-    """Results come in shard order, so a reduce over them is the same on any number of workers.
+    """Runs stages on an executor, keeps their blocks in a scratch space, and checkpoints them.
+
+    Results come in shard order, so a reduce over them is the same on any number of workers.
 
     A task is a module-level function, or a `functools.partial` of one. A large one is sent to each
     worker once per stage, however many shards there are. A stage's name is shown as it runs, and
@@ -42,103 +44,24 @@ class Engine:
     """Whether a later run gets the same scratch folder, so that checkpoints are of use."""
     checkpoints: Checkpoints = field(default_factory=Checkpoints)
 
-    def resuming(self, phase: str, origin: Any) -> "Engine":
-        """The engine for one phase of a run, which skips what an earlier run of it finished.
-
-        ``origin`` is JSON that changes with anything that the phase's results depend on.
-        """
-        parent = self.scratch.folder
-        if parent is None or not self.keeps_work:
-            return self
-        prefix = f"{slug(phase)}-{json_digest(phase)[:4]}-"
-        folder = parent / f"{prefix}{json_digest([origin, str(parent), versions()])[:20]}"
-        for other in entries_of(parent):
-            if other.name.startswith(prefix) and other != folder:
-                inform(f"An earlier {phase} had other data, settings or versions. Its work goes.")
-                remove(other)
-        checkpoints = Checkpoints(folder)
-        if checkpoints.has_earlier_work:
-            inform(f"Resuming the {phase} from its checkpoints.")
-        return replace(self, scratch=Scratch(folder), keeps_work=False, checkpoints=checkpoints)
-
-    def without_checkpoints(self) -> "Engine":
-        return replace(self, checkpoints=Checkpoints())
-
-    def muted(self) -> "Engine":
-        """For work that is part of an outer stage, or not worth showing."""
-        return replace(self, progress=Muted(self.progress))
-
-    @contextmanager
-    def in_own_folder(self, kind: type[Scratch] = Scratch) -> Iterator["Engine"]:
-        """For one of many fits, so that the disk holds the blocks of only one."""
-        if self.scratch.folder is None:
-            yield self
-            return
-        # The run's folder around it decides who gets in.
-        with work_folder(self.scratch.folder, FOR_GROUP) as folder:
-            yield replace(self, scratch=kind(folder))
-
     def map(
         self, stage: str, task: Callable[[Bags], Result], shards: Sequence[Shard]
     ) -> Iterator[Result]:
-        """``task`` of each shard's bags."""
+        """Yield ``task(bags)`` for each shard."""
         return self._visit(stage, partial(_load_and_apply, task), shards)
 
     def map_column(
         self, stage: str, task: Callable[[Array], Result], corpus: Corpus, name: str
     ) -> Iterator[Result]:
-        """``task`` of one column of each shard. The instances are not read."""
+        """Yield ``task(column)`` for each shard. The instances are not read."""
         return self._visit(stage, partial(_read_and_apply, task, name), corpus.shards)
 
-    def run(
-        self,
-        stage: str,
-        task: Callable[[Any], Result],
-        batches: Sequence[Any],
-        unit: str = "",
-        size_of: Callable[[Any], int] = len,
-    ) -> Generator[Result, None, None]:
-        """``task`` of each batch of anything. Progress counts what the batches hold."""
-        self.executor.prepare()
-        with self.progress.stage(stage, sum(map(size_of, batches)), unit) as advance:
-            results = self.checkpoints.results(
-                stage,
-                (task, batches),
-                len(batches),
-                lambda due: self.executor.map(task, (batches[n] for n in due)),
-            )
-            for result, batch in zip(results, batches, strict=True):
-                self.progress.pulse()
-                advance(size_of(batch))
-                yield result
-
-    def run_lazily(
-        self,
-        stage: str,
-        task: Callable[[Any], Result],
-        inputs: Any,
-        n_batches: int,
-        batches: Callable[[], Sequence[Any]],
-    ) -> Iterator[Result]:
-        """Like `run`, unshown. ``batches`` follow from ``inputs``, and are listed if needed."""
-
-        def compute(due: Sequence[int]) -> Iterator[Result]:
-            listed = batches()
-            return self.executor.map(task, (listed[number] for number in due))
-
-        for result in self.checkpoints.results(stage, (task, inputs), n_batches, compute):
-            self.progress.pulse()
-            yield result
-
-    def once(self, stage: str, work: Callable[..., Result], *inputs: Any) -> Result:
-        """``work(*inputs, engine)`` in this process, with one checkpoint for all that it does."""
-        checkpoint = self.checkpoints.of(stage, (work, inputs))
-        return checkpoint.once(partial(work, *inputs, self.without_checkpoints()))
-
     def add_up(self, stage: str, task: Callable[[Bags], Result], shards: Sequence[Shard]) -> Result:
+        """The sum of `map`'s results."""
         return reduce(operator.add, self.map(stage, task, shards))
 
     def apply(self, stage: str, task: Callable[[Bags], Result], shard: Shard) -> Result:
+        """`map` of a single shard."""
         (result,) = self.map(stage, task, [shard])
         return result
 
@@ -149,6 +72,7 @@ class Engine:
         return list(self.map(stage, partial(_apply_and_save, task, self.scratch), shards))
 
     def rewrite(self, stage: str, views: Sequence[Shard]) -> list[Shard]:
+        """Save each view as a block of its own, which is quicker to read again."""
         return self.persist(stage, _unchanged, views)
 
     def regroup(
@@ -173,6 +97,54 @@ class Engine:
         shards = corpus.at(positions[ascending]).shards
         return Bags.join(list(self.map(stage, _unchanged, shards))).take(ascending.argsort())
 
+    def run(
+        self,
+        stage: str,
+        task: Callable[[Any], Result],
+        batches: Sequence[Any],
+        unit: str = "",
+        size_of: Callable[[Any], int] = len,
+    ) -> Generator[Result, None, None]:
+        """Yield ``task(batch)`` for each batch of anything. Progress counts their ``size_of``."""
+        self.executor.prepare()
+        with self.progress.stage(stage, sum(map(size_of, batches)), unit) as advance:
+            results = self.checkpoints.results(
+                stage,
+                (task, batches),
+                len(batches),
+                lambda due: self.executor.map(task, (batches[n] for n in due)),
+            )
+            for result, batch in zip(results, batches, strict=True):
+                self.progress.pulse()
+                advance(size_of(batch))
+                yield result
+
+    def run_lazily(
+        self,
+        stage: str,
+        task: Callable[[Any], Result],
+        inputs: Any,
+        n_batches: int,
+        batches: Callable[[], Sequence[Any]],
+    ) -> Iterator[Result]:
+        """Like `run`, with no progress shown, for batches that are costly to list.
+
+        ``inputs`` name the checkpoints, and ``batches`` is called only if some are missing.
+        """
+
+        def compute(due: Sequence[int]) -> Iterator[Result]:
+            listed = batches()
+            return self.executor.map(task, (listed[number] for number in due))
+
+        for result in self.checkpoints.results(stage, (task, inputs), n_batches, compute):
+            self.progress.pulse()
+            yield result
+
+    def once(self, stage: str, work: Callable[..., Result], *inputs: Any) -> Result:
+        """``work(*inputs, engine)`` in this process, with one checkpoint for all that it does."""
+        checkpoint = self.checkpoints.of(stage, (work, inputs))
+        return checkpoint.once(partial(work, *inputs, self.without_checkpoints()))
+
     def require_memory(self, nbytes: int, what: str, remedy: str) -> None:
         """Refuse, before it starts, work that would get its worker killed."""
         available = self.executor.memory_per_task()
@@ -181,6 +153,42 @@ class Engine:
                 f"{what} needs about {format_bytes(nbytes)} in one task, but a worker has only "
                 f"{format_bytes(available)} to spare. Raise --memory-limit, or {remedy}."
             )
+
+    def resuming(self, phase: str, origin: Any) -> "Engine":
+        """The engine for one phase of a run, which skips what an earlier run of it finished.
+
+        ``origin`` is JSON that changes with anything that the phase's results depend on.
+        """
+        parent = self.scratch.folder
+        if parent is None or not self.keeps_work:
+            return self
+        prefix = f"{slug(phase)}-{json_digest(phase)[:4]}-"
+        folder = parent / f"{prefix}{json_digest([origin, str(parent), versions()])[:20]}"
+        for other in entries_of(parent):
+            if other.name.startswith(prefix) and other != folder:
+                inform(f"An earlier {phase} had other data, settings or versions. Its work goes.")
+                remove(other)
+        checkpoints = Checkpoints(folder)
+        if checkpoints.has_earlier_work:
+            inform(f"Resuming the {phase} from its checkpoints.")
+        return replace(self, scratch=Scratch(folder), keeps_work=False, checkpoints=checkpoints)
+
+    def without_checkpoints(self) -> "Engine":
+        return replace(self, checkpoints=Checkpoints())
+
+    def muted(self) -> "Engine":
+        """This engine without a progress display, for work that is part of an outer stage."""
+        return replace(self, progress=HiddenProgress(self.progress))
+
+    @contextmanager
+    def in_own_folder(self, kind: type[Scratch] = Scratch) -> Iterator["Engine"]:
+        """This engine with a scratch folder that is removed afterwards, for one of many fits."""
+        if self.scratch.folder is None:
+            yield self
+            return
+        # The run's folder around it decides who gets in.
+        with work_folder(self.scratch.folder, FOR_GROUP) as folder:
+            yield replace(self, scratch=kind(folder))
 
     def _visit(
         self, stage: str, task: Callable[[Shard], Result], shards: Sequence[Shard]

@@ -1,4 +1,4 @@
-"""What runs tasks, and the simplest thing that can: the calling process."""
+"""The interface of what runs tasks, its form for the calling process, and limits on threads."""
 
 import threading
 import warnings
@@ -16,48 +16,6 @@ _lock = threading.Lock()
 _limit = ExitStack()
 _users = 0
 
-
-@contextmanager
-def one_blas_thread() -> Iterator[None]:
-    # The limit is the whole process's, so only the last thread to leave may lift it.
-    global _users  # noqa: PLW0603
-    with _lock:
-        if _users == 0:
-            _limit.enter_context(_controller().limit(limits=1, user_api="blas"))
-        _users += 1
-    try:
-        yield
-    finally:
-        with _lock:
-            _users -= 1
-            if _users == 0:
-                _limit.close()
-
-
-@contextmanager
-def quiet_on_one_thread() -> Iterator[None]:
-    """For scikit-learn's k-means and mixtures. Centres that coincide or still drift do no harm."""
-    from sklearn.exceptions import ConvergenceWarning
-
-    with _openmp().limit(limits=1), warnings.catch_warnings():
-        warnings.simplefilter("ignore", ConvergenceWarning)
-        yield
-
-
-@cache
-def _openmp() -> ThreadpoolController:
-    import sklearn.cluster  # noqa: F401  It loads the library.
-
-    return ThreadpoolController().select(user_api="openmp")
-
-
-@cache
-def _controller() -> ThreadpoolController:
-    import scipy.linalg  # noqa: F401  SciPy loads a BLAS of its own, which must be found too.
-
-    return ThreadpoolController()
-
-
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
@@ -65,10 +23,12 @@ MOVE_IT = "Put it where all workers see it."
 PATIENCE_SECONDS = 120.0
 """How long a job waits while no worker is able to work."""
 IMPORT_BYTES = 350 * 2**20
-"""What a worker's libraries take."""
+"""The memory that a worker's libraries take."""
 
 
 class Executor(Protocol):
+    """Runs an engine's tasks: `InProcess`, or `DaskExecutor`."""
+
     def prepare(self) -> None:
         """Get ready for tasks, so that no stage's time includes starting a cluster."""
 
@@ -87,8 +47,10 @@ class Executor(Protocol):
 
 @dataclass(frozen=True)
 class InProcess:
+    """Runs tasks one after another in the calling process."""
+
     memory: int | None = None
-    """What there is to spare, when this process is a worker that runs a whole job as one task."""
+    """The bytes to spare, when this process is a worker that runs a whole job as one task."""
 
     def prepare(self) -> None:
         pass
@@ -107,5 +69,50 @@ class InProcess:
 
 
 def run_task(task: Callable[[Item], Result], item: Item) -> Result:
+    """``task(item)`` on one BLAS thread, so that it rounds the same in any process."""
     with one_blas_thread():
         return task(item)
+
+
+@contextmanager
+def one_blas_thread() -> Iterator[None]:
+    # The limit is the whole process's, so only the last thread to leave may lift it.
+    global _users  # noqa: PLW0603
+    with _lock:
+        if _users == 0:
+            _limit.enter_context(_thread_pools().limit(limits=1, user_api="blas"))
+        _users += 1
+    try:
+        yield
+    finally:
+        with _lock:
+            _users -= 1
+            if _users == 0:
+                _limit.close()
+
+
+@contextmanager
+def quiet_on_one_thread() -> Iterator[None]:
+    """One OpenMP thread and no convergence warnings, for scikit-learn's k-means and mixtures.
+
+    Their sums depend on the threads. Centres that coincide or still drift do no harm.
+    """
+    from sklearn.exceptions import ConvergenceWarning
+
+    with _openmp().limit(limits=1), warnings.catch_warnings():
+        warnings.simplefilter("ignore", ConvergenceWarning)
+        yield
+
+
+@cache
+def _thread_pools() -> ThreadpoolController:
+    import scipy.linalg  # noqa: F401  SciPy loads a BLAS of its own, which must be found too.
+
+    return ThreadpoolController()
+
+
+@cache
+def _openmp() -> ThreadpoolController:
+    import sklearn.cluster  # noqa: F401  It loads the library.
+
+    return ThreadpoolController().select(user_api="openmp")

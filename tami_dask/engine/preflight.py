@@ -19,6 +19,7 @@ _SCHEDULER = "the scheduler"
 
 
 def check_software(client: Client) -> None:
+    """Raise if any host has other code or another Python, and warn of other numeric libraries."""
     _check_installed(client)
     ours, found = (
         versions(),
@@ -41,14 +42,14 @@ def check_software(client: Client) -> None:
 
 
 def check_workers_read(client: Client, place: Place, remedy: str) -> None:
-    for worker, problem in client.run(_problem, _read, place).items():
+    for worker, problem in client.run(_error_of, _read, place).items():
         if problem:
             raise InputError(f"The worker {worker} cannot read {place}. {remedy} ({problem})")
 
 
 def check_workers_share(client: Client, folder: Place, remedy: str) -> None:
     with _probe_in(folder) as probe:
-        for worker, problem in client.run(_problem, _answer, probe).items():
+        for worker, problem in client.run(_error_of, _read_and_write, probe).items():
             if problem:
                 raise InputError(
                     f"The worker {worker} cannot read and write in {folder}. {remedy} ({problem})"
@@ -56,18 +57,18 @@ def check_workers_share(client: Client, folder: Place, remedy: str) -> None:
 
 
 def scheduler_trouble(client: Client, place: Place, *, writes: bool) -> str | None:
-    """A sentence, if the scheduler's host cannot use ``place``."""
+    """A message if the scheduler's host cannot use ``place``, or else None."""
     if writes:
         with _probe_in(place) as probe:
-            problem = client.run_on_scheduler(_problem, _answer, probe)
+            problem = client.run_on_scheduler(_error_of, _read_and_write, probe)
     else:
-        problem = client.run_on_scheduler(_problem, _read, place)
+        problem = client.run_on_scheduler(_error_of, _read, place)
     verb = "read and write in" if writes else "read"
     return f"The scheduler cannot {verb} {place} ({problem})." if problem else None
 
 
 def _check_installed(client: Client) -> None:
-    """With nothing of ours: one task for a worker without the package would shut all down."""
+    """It sends no code of ours: one task for a worker without the package shuts all down."""
     version = importlib.metadata.version
     found = client.run(version, DISTRIBUTION, on_error="return")
     try:
@@ -98,7 +99,7 @@ def _probe_in(folder: Place) -> Iterator[Place]:
         remove_if_empty(new_folders)
 
 
-async def _problem(attempt: Callable[[Place], Any], place: Place) -> str | None:
+async def _error_of(attempt: Callable[[Place], Any], place: Place) -> str | None:
     try:
         await asyncio.to_thread(attempt, place)  # Or its event loop would stand still.
     except FileNotFoundError:
@@ -115,7 +116,7 @@ def _read(place: Place) -> None:
         raise PermissionError("permission denied")
 
 
-def _answer(probe: Place) -> None:
+def _read_and_write(probe: Place) -> None:
     probe.read_bytes()
     answer = probe.with_name(f"{probe.name}-{secrets.token_hex(4)}")
     write_whole(answer, b"here")

@@ -8,6 +8,8 @@ from dataclasses import dataclass, field
 
 @dataclass(eq=False)
 class Stage:
+    """A running stage, which has finished ``done`` of its ``total`` units."""
+
     name: str
     total: int | None
     unit: str
@@ -37,10 +39,10 @@ class Progress:
         self._tallies = [self.seconds]
         self.running: list[Stage] = []
         self.reason_to_stop: Exception | None = None
-        """Another thread may set it."""
+        """The error that `pulse` raises. Another thread may set it."""
 
     def pulse(self) -> None:
-        """Called wherever a job can stop."""
+        """Raise if the job is to stop. It is called wherever a job can stop safely."""
         if self.reason_to_stop is not None:
             raise self.reason_to_stop
 
@@ -70,6 +72,7 @@ class Progress:
 
     @contextmanager
     def also_timing_in(self, seconds: dict[str, float]) -> Iterator[None]:
+        """Also add the time of each stage that ends in the block to ``seconds``."""
         self._tallies.append(seconds)
         try:
             yield
@@ -86,8 +89,8 @@ class Progress:
         """Hook: ``stage`` is over."""
 
 
-class Muted(Progress):
-    """It shows nothing, but stops when the job does."""
+class HiddenProgress(Progress):
+    """Shows no stage, but stops when ``job`` does."""
 
     def __init__(self, job: Progress) -> None:
         super().__init__()

@@ -10,7 +10,7 @@ KEY_RANGE = 2**62
 
 
 def generator(seed: int, purpose: str) -> np.random.Generator:
-    """Each purpose draws from a stream of its own."""
+    """A random generator for ``seed``, with a separate stream for each ``purpose``."""
     return np.random.default_rng([seed, zlib.crc32(purpose.encode())])
 
 

@@ -10,6 +10,8 @@ from tami_dask.data.bags import Array, Bags, bundles
 
 
 class Shard(Protocol):
+    """A block of bags in memory or in storage, or a view of other shards."""
+
     @property
     def n_bags(self) -> int: ...
 
@@ -27,6 +29,8 @@ class Shard(Protocol):
 
 
 class MemoryShard:
+    """A block that is held in memory."""
+
     def __init__(self, bags: Bags) -> None:
         self._bags = bags
         self.n_bags = len(bags)
@@ -43,7 +47,7 @@ class MemoryShard:
 
 
 @dataclass(frozen=True, eq=False)
-class Picked:
+class SubsetShard:
     """Some bags of another shard."""
 
     source: Shard
@@ -124,7 +128,9 @@ class Adapted:
 def split(shards: Iterable[Shard], max_bags: int) -> list[Shard]:
     """Views of at most ``max_bags`` bags each."""
     return [
-        shard if shard.n_bags <= max_bags else Picked(shard, range(shard.n_bags)[start:][:max_bags])
+        shard
+        if shard.n_bags <= max_bags
+        else SubsetShard(shard, range(shard.n_bags)[start:][:max_bags])
         for shard in shards
         for start in range(0, shard.n_bags, max_bags)
     ]

@@ -17,7 +17,7 @@ _OTHERS = ("dask", "distributed", "zarr", "pyarrow", "obstore")
 
 @cache
 def versions() -> dict[str, str]:
-    """``code`` is a digest of the package's source, which changes more often than its version."""
+    """The versions of Python and the libraries, and as ``code`` a digest of our source files."""
     sources = sorted(Path(__file__).parents[1].rglob("*.py"), key=Path.as_posix)
     code = bytes_digest(b"".join(path.read_bytes().replace(b"\r", b"") for path in sources))
     found = {name: version(name) for name in (DISTRIBUTION, *ARITHMETIC, *_OTHERS)}

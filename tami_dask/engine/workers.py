@@ -1,4 +1,8 @@
-"""Starting local workers, and keeping Ctrl-C from them."""
+"""Starting local workers quickly, and keeping Ctrl-C from them.
+
+On Linux, Dask forks them from multiprocessing's fork server, which imports the libraries once for
+all. A command starts the server before its own imports, so this module imports none of them.
+"""
 
 import multiprocessing
 import os
@@ -10,6 +14,65 @@ from contextlib import ExitStack, contextmanager, suppress
 from multiprocessing import forkserver, resource_tracker
 
 import dask.config
+import psutil
+
+_FOR_ANY_WORK = ["distributed.nanny", "tami_dask.engine.engine", "pyarrow.compute"]
+_FOR_MODELS = ["sklearn.linear_model", "tami_dask.kernels.preloaded"]
+
+# Elsewhere, system libraries do not survive a fork. In 3.11.0 the server's socket is open to all.
+_CAN_FORK = sys.platform == "linux" and sys.version_info >= (3, 11, 1)
+
+_ENVIRONMENT_KEY = "distributed.nanny.pre-spawn-environ"
+_DASKS_ENVIRONMENT = {"OMP_NUM_THREADS": 1, "MKL_NUM_THREADS": 1, "OPENBLAS_NUM_THREADS": 1}
+# Dask has glibc return every freed buffer at once. Faulting the pages in again for the next
+# block takes longer than computing on it. With one arena, threads do not each keep their own.
+_MALLOC_SETTINGS = {
+    "MALLOC_ARENA_MAX": 1,
+    "MALLOC_MMAP_THRESHOLD_": 32 * 2**20,
+    "MALLOC_TRIM_THRESHOLD_": 64 * 2**20,
+}
+
+
+@contextmanager
+def source_of_workers(*, for_models: bool) -> Iterator[dict[str, object]]:
+    """Start the fork server, unless an outer block has, and yield a LocalCluster's configuration.
+
+    ``for_models`` has it import the libraries for fitting too.
+    """
+    environment = _DASKS_ENVIRONMENT | dask.config.get(_ENVIRONMENT_KEY, {}) | _MALLOC_SETTINGS
+    config: dict[str, object] = {_ENVIRONMENT_KEY: environment}
+    with ExitStack() as cleanup:
+        if _CAN_FORK:
+            multiprocessing.set_forkserver_preload(_FOR_ANY_WORK + _FOR_MODELS * for_models)
+            with suppress(OSError):  # No socket fits in the temporary folder, say.
+                _start_server(environment, cleanup)
+                config["distributed.worker.multiprocessing-method"] = "forkserver"
+        yield config
+
+
+def _start_server(settings: Mapping[str, object], cleanup: ExitStack) -> None:
+    # The libraries read these as they load, before Dask could set them. The user's values win.
+    environment = {
+        name: os.environ.get(name, str(value))
+        for name, value in {"PYTHONHASHSEED": 1, **settings}.items()
+        if value is not None
+    }
+    # Or it would import whatever lies in the current folder under a library's name. These stay
+    # set, since multiprocessing replaces a server that dies.
+    paths = {"PYTHONSAFEPATH": "1", "PYTHONPATH": os.pathsep.join(sys.path)}
+    cleanup.enter_context(_exporting(paths))
+    with starting_workers(), _exporting(environment):
+        others = set(psutil.Process().children())
+        forkserver.ensure_running()
+        for server in set(psutil.Process().children()) - others:
+            cleanup.callback(_stop_server, server)
+
+
+def _stop_server(server: psutil.Process) -> None:
+    """If it is still importing, it would outlive the command by seconds."""
+    with suppress(psutil.Error, ChildProcessError):
+        server.kill()
+        os.waitid(os.P_PID, server.pid, os.WEXITED | os.WNOWAIT)  # multiprocessing reaps it.
 
 
 @contextmanager
@@ -38,73 +101,6 @@ def starting_workers() -> Iterator[None]:
     finally:
         if arrived:
             signal.raise_signal(arrived[0])
-
-
-# How local workers come to be: forked, on Linux, from one process that has the libraries loaded.
-# Importing them takes longer than many jobs. This way it happens once, while the command is busy
-# with its own imports. So this module must not import them itself.
-
-_FOR_ANY_WORK = ["distributed.nanny", "tami_dask.engine.engine", "pyarrow.compute"]
-_FOR_MODELS = ["sklearn.linear_model", "tami_dask.kernels.preloaded"]
-
-# Elsewhere, system libraries do not survive a fork. In 3.11.0 the server's socket is open to all.
-_CAN_FORK = sys.platform == "linux" and sys.version_info >= (3, 11, 1)
-
-_ENVIRONMENT_KEY = "distributed.nanny.pre-spawn-environ"
-_DASKS_ENVIRONMENT = {"OMP_NUM_THREADS": 1, "MKL_NUM_THREADS": 1, "OPENBLAS_NUM_THREADS": 1}
-# Dask has glibc return every freed buffer at once. Faulting the pages in again for the next
-# block takes longer than computing on it. With one arena, threads do not each keep their own.
-_MALLOC_SETTINGS = {
-    "MALLOC_ARENA_MAX": 1,
-    "MALLOC_MMAP_THRESHOLD_": 32 * 2**20,
-    "MALLOC_TRIM_THRESHOLD_": 64 * 2**20,
-}
-
-
-@contextmanager
-def source_of_workers(*, for_models: bool) -> Iterator[dict[str, object]]:
-    """Yields Dask's configuration for a LocalCluster. An inner block shares the outer's source."""
-    environment = _DASKS_ENVIRONMENT | dask.config.get(_ENVIRONMENT_KEY, {}) | _MALLOC_SETTINGS
-    config: dict[str, object] = {_ENVIRONMENT_KEY: environment}
-    with ExitStack() as cleanup:
-        if _CAN_FORK:
-            with suppress(OSError):  # No socket fits in the temporary folder, say.
-                modules = [*_FOR_ANY_WORK, *(_FOR_MODELS if for_models else [])]
-                _start_server(modules, environment, cleanup)
-                config["distributed.worker.multiprocessing-method"] = "forkserver"
-        yield config
-
-
-def _start_server(modules: list[str], settings: Mapping[str, object], cleanup: ExitStack) -> None:
-    multiprocessing.set_forkserver_preload(modules)
-    # As in Dask, what the user has set wins.
-    environment = {
-        name: os.environ.get(name, str(value))
-        for name, value in {"PYTHONHASHSEED": 1, **settings}.items()
-        if value is not None
-    }
-    # Or it would import whatever lies in the current folder under a library's name. These stay
-    # set, since multiprocessing replaces a server that dies.
-    paths = {"PYTHONSAFEPATH": "1", "PYTHONPATH": os.pathsep.join(sys.path)}
-    cleanup.enter_context(_exporting(paths))
-    with starting_workers(), _exporting(environment):
-        if _server_id() is None:
-            cleanup.callback(_stop_server)
-        forkserver.ensure_running()
-
-
-def _server_id() -> int | None:
-    """multiprocessing has no public way to ask for it, or to stop it."""
-    server_id: int | None = getattr(forkserver._forkserver, "_forkserver_pid", None)
-    return server_id
-
-
-def _stop_server() -> None:
-    """If it is still importing, it would outlive the command by seconds."""
-    if (server_id := _server_id()) is not None:
-        with suppress(OSError):
-            os.kill(server_id, signal.SIGKILL)
-            forkserver._forkserver._stop()  # type: ignore[attr-defined]
 
 
 @contextmanager

@@ -4,22 +4,22 @@ import pytest
 from distributed import Client
 
 from tami_dask.data.errors import JobError
-from tami_dask.engine.dask_executor import Watch
+from tami_dask.engine.dask_executor import Connection
 from tests.support.cluster_processes import HERE, Cluster
 
 pytestmark = pytest.mark.slow
 
 
 def test_the_last_worker_dies_just_before_its_result_is_fetched(rig, monkeypatch):
-    cluster, await_task = Cluster(rig, [HERE]), Watch.await_task
+    cluster, await_task = Cluster(rig, [HERE]), Connection.await_task
 
-    def await_and_kill(watch, future):
-        await_task(watch, future)
+    def await_and_kill(connection, future):
+        await_task(connection, future)
         rig.kill(cluster.workers[0].process)
 
-    monkeypatch.setattr(Watch, "await_task", await_and_kill)
+    monkeypatch.setattr(Connection, "await_task", await_and_kill)
     with Client(cluster.address) as client, pytest.raises(JobError, match="no workers"):
-        Watch(client, 0.5, lambda: None).result(client.submit(abs, -1))
+        Connection(client, 0.5, lambda: None).result(client.submit(abs, -1))
 
 
 def test_a_check_outlives_a_lost_worker_and_names_a_lost_scheduler(rig):
@@ -35,8 +35,8 @@ def test_a_check_outlives_a_lost_worker_and_names_a_lost_scheduler(rig):
         client.run(int)
 
     with Client(cluster.address, timeout=5) as client:
-        watch = Watch(client, 5, lambda: None)
-        watch.ask(ask_unreachable_worker)
+        connection = Connection(client, 5, lambda: None)
+        connection.ask(ask_unreachable_worker)
         assert len(answers) == 2
         with pytest.raises(JobError, match="The scheduler was lost"):
-            watch.ask(ask_dead_scheduler)
+            connection.ask(ask_dead_scheduler)

@@ -20,7 +20,7 @@ from tests.support.cluster_processes import wait_for
 
 
 def run(task, items, seconds=1e9):
-    return run_bundle(pickle.dumps(task), list(map(pickle.dumps, items)), seconds)
+    return run_bundle(pickle.dumps(task), list(map(pickle.dumps, items)), seconds, "a map")
 
 
 def zeros(n_bytes):
@@ -68,15 +68,25 @@ def test_the_results_before_an_error_are_read_first(client):
 
 
 def touch_and_await_cancelling(file):
-    file.touch()
-    wait_for(dask_executor._is_cancelled, "the task to be cancelled")
+    if file is not None:
+        file.touch()
+        wait_for(lambda: dask_executor._cancelled_maps, "the map to be cancelled")
 
 
-def test_a_cancelled_bundle_starts_no_further_item(client, tmp_path):
-    items = [pickle.dumps(tmp_path / name) for name in "abc"]
-    future = client.submit(run_bundle, pickle.dumps(touch_and_await_cancelling), items, 1e9)
+def test_a_cancelled_bundle_starts_no_further_item(client, tmp_path, monkeypatch):
+    bundles = [[[None], [tmp_path / name for name in "abc"]]]
+    monkeypatch.setattr(
+        dask_executor,
+        "next_bundles",
+        lambda *_: [list(map(pickle.dumps, items)) for items in bundles.pop()] if bundles else [],
+    )
+    monkeypatch.setattr(dask_executor, "planned_seconds", lambda _: 1e9)
+    client.run(lambda: dask_executor._cancelled_maps.clear())  # noqa: PLW0108  Theirs, not a copy.
+    results = DaskExecutor(lambda: client).map(touch_and_await_cancelling, [])
+    next(results)
     wait_for((tmp_path / "a").exists, "the first item")
-    future.cancel()
+    results.close()
     for address in client.nthreads():  # Each has one thread, so these come after it.
         client.submit(abs, 1, workers=address, pure=False).result()
+    assert all(client.run(lambda: len(dask_executor._cancelled_maps)).values())
     assert list(tmp_path.iterdir()) == [tmp_path / "a"]

@@ -9,7 +9,7 @@ from tami_dask import JobError
 from tami_dask.engine.clusters import Resources, open_executor
 from tami_dask.engine.progress import Progress
 from tami_dask.engine.workers import source_of_workers
-from tests.support.cluster_processes import wait_for
+from tests.support.cluster_processes import is_alive, wait_for
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="only Linux forks its workers")
 METHOD = "distributed.worker.multiprocessing-method"
@@ -34,7 +34,7 @@ def test_blocks_share_a_server_that_ends_with_them_and_the_next_gets_a_new_one(m
             expected = {"SOME_KEY": key, "OMP_NUM_THREADS": "3", "MALLOC_ARENA_MAX": "1"}
             assert server.environ().items() >= expected.items()
             assert config[METHOD] == "forkserver"
-        assert not server.is_running()
+        assert not is_alive(server)
         assert os.environ == before
 
 

@@ -10,6 +10,7 @@ _SCRIPT_SAMPLE_BYTES = 2**16
 
 
 def with_features(bags: Bags, settings: TextSettings, dtype: str) -> Bags:
+    """Bags of raw text with a row of features for each text: hashed counts or encoded vectors."""
     rows: Matrix
     if settings.encoder:
         from tami_dask.text.encoder import encode
@@ -30,7 +31,7 @@ def with_features(bags: Bags, settings: TextSettings, dtype: str) -> Bags:
 
 
 def final_bytes(bags: Bags, settings: TextSettings) -> Array:
-    """What each bag will take in a store. Shards are cut before text has features: a guess."""
+    """The bytes that each bag will take in a store. For text, not yet hashed, it is an estimate."""
     if not bags.is_raw_text:
         return bags.instance_bytes
     text_bytes = np.diff(text_buffers(bags.texts)[1][bags.offsets])
@@ -44,6 +45,7 @@ def final_bytes(bags: Bags, settings: TextSettings) -> Array:
 
 
 def _lacks_spaces(bags: Bags) -> bool:
+    """Whether much of the text is in a script that has no spaces between words."""
     utf8, offsets = text_buffers(bags.texts)
     sample = utf8[offsets[0] : offsets[-1]][:_SCRIPT_SAMPLE_BYTES].tobytes().decode(errors="ignore")
     points = np.frombuffer(sample.encode("utf-32-le"), np.uint32)

@@ -10,7 +10,7 @@ from tami_dask.kernels.tokens import count_ngrams
 def hash_counts(
     texts: pa.Array, width: int, analyzer: str, ngrams: tuple[int, int], dtype: str
 ) -> sparse.csr_array:
-    """What ``HashingVectorizer(alternate_sign=False, norm=None)`` gives: a row for each text."""
+    """Count each text's n-grams, as ``HashingVectorizer(alternate_sign=False, norm=None)`` does."""
     utf8, offsets = text_buffers(texts)
     counts, columns, indptr = count_ngrams(utf8, offsets, width, ngrams, words=analyzer == "word")
     return csr(counts.astype(dtype), columns, indptr, width)

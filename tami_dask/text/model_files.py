@@ -1,19 +1,21 @@
-"""Find an encoder's files, in a folder or on the Hugging Face Hub, and take their fingerprint."""
+"""A sentence-transformers model's files: find them in a folder or on the Hugging Face Hub, take
+their fingerprint, and read the settings that they hold.
+"""
 
 import json
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 import xxhash
 
 from tami_dask.data.errors import InputError, listed
 from tami_dask.data.schema import TextSettings
-from tami_dask.text.transformer.bert import ARCHITECTURES, is_bert
+from tami_dask.text.transformer import ARCHITECTURES, is_bert, padding_position
 
 # Only these and one file of weights are ever fetched or read: no code, and no pickles.
-_SETTINGS = [
+_CONFIG_FILES = [
     "config.json",
     "config_sentence_transformers.json",
     "modules.json",
@@ -24,13 +26,33 @@ _SETTINGS = [
     "tokenizer_config.json",
 ]
 
+_MODULES = [("Transformer", ""), ("Pooling", "1_Pooling"), ("Normalize", "2_Normalize")]
+
+# Older models have a switch for each mode. The modes that are on are joined in this order.
+_POOLING_SWITCHES = {
+    "pooling_mode_cls_token": "cls",
+    "pooling_mode_max_tokens": "max",
+    "pooling_mode_mean_tokens": "mean",
+    "pooling_mode_mean_sqrt_len_tokens": "mean_sqrt_len_tokens",
+    "pooling_mode_weightedmean_tokens": "weightedmean",
+    "pooling_mode_lasttoken": "lasttoken",
+}
+_PLAIN_TRANSFORMER = {
+    "transformer_task": "feature-extraction",
+    "modality_config": {"text": {"method": "forward", "method_output_name": "last_hidden_state"}},
+    "module_output_name": "token_embeddings",
+}
+_PLAIN_NORMALIZE = dict.fromkeys(["module_input_name", "module_output_name"], "sentence_embedding")
+_NO_LIMIT = 10**9  # transformers writes 1e30 for a tokeniser without one.
+
 
 @dataclass(frozen=True)
 class ModelFiles:
+    """The folder that holds a model. ``commit`` is None unless it came from the Hub."""
+
     name: str
     folder: Path
     commit: str | None = None
-    """Of files from the Hub."""
 
     def read(self, pattern: str) -> Any:
         """The JSON in the first file that matches, or an empty dict."""
@@ -42,17 +64,19 @@ class ModelFiles:
         return {}
 
     def usable_weights(self) -> list[str]:
-        """Best first. An ONNX file beside safetensors may be older than they are."""
+        """The files of weights that could be run, best first: an ONNX export may be stale."""
         config = self.read("config.json")
         native = ["model.safetensors"] if isinstance(config, dict) and is_bert(config) else []
         return [*native, "onnx/model.onnx", "model.onnx"]
 
     def weights(self) -> Path | None:
+        """The best file of weights that the folder has."""
         paths = (self.folder / name for name in self.usable_weights())
         return next(filter(Path.is_file, paths), None)
 
     def fingerprint(self) -> str:
-        paths = [path for pattern in _SETTINGS for path in sorted(self.folder.glob(pattern))]
+        """A digest of the files that decide the vectors. Stores and models record it."""
+        paths = [path for pattern in _CONFIG_FILES for path in sorted(self.folder.glob(pattern))]
         digest = xxhash.xxh3_128()
         for path in filter(None, [*paths, self.weights()]):
             digest.update(f"{path.relative_to(self.folder).as_posix()}\0".encode())
@@ -73,7 +97,7 @@ def find_model(name: str, known: TextSettings | None = None) -> tuple[ModelFiles
         if name and path.is_dir():
             files = ModelFiles(str(path.resolve()), path.resolve())
         else:
-            name, revision = _on_the_hub(name)
+            name, revision = _parse_hub_name(name)
             if known is not None and known.encoder == name and revision is None:
                 for cached in _cached_revisions(name):
                     if (fingerprint := cached.fingerprint()) == known.fingerprint:
@@ -87,7 +111,10 @@ def find_model(name: str, known: TextSettings | None = None) -> tuple[ModelFiles
 
 
 def with_commit(settings: TextSettings) -> TextSettings:
-    """Up to format 4, a store has no commit. The cache or ``main`` may still have its files."""
+    """The settings with their encoder's commit, which stores up to format 4 do not record.
+
+    They come back unchanged unless the cache or ``main`` has files with their fingerprint.
+    """
     name = settings.encoder
     if name is not None and settings.commit is None and not Path(name).is_absolute():
         with suppress(InputError, ImportError):  # Fitting needs no encoder.
@@ -97,7 +124,7 @@ def with_commit(settings: TextSettings) -> TextSettings:
     return settings
 
 
-def _on_the_hub(given: str) -> tuple[str, str | None]:
+def _parse_hub_name(given: str) -> tuple[str, str | None]:
     """The full name, and the revision if one is given."""
     name, at, revision = given.partition("@")
     is_path = name.startswith((".", "/", "~")) or name.count("/") > 1 or Path(given).exists()
@@ -123,10 +150,12 @@ def _download(name: str, revision: str | None) -> ModelFiles:
 
     try:
         with disable_progress_bars():
-            folder = Path(snapshot_download(name, revision=revision, allow_patterns=_SETTINGS))
+            folder = Path(snapshot_download(name, revision=revision, allow_patterns=_CONFIG_FILES))
             files = ModelFiles(name, folder, folder.name)
             for weights in files.usable_weights():
-                snapshot_download(name, revision=folder.name, allow_patterns=[*_SETTINGS, weights])
+                snapshot_download(
+                    name, revision=folder.name, allow_patterns=[*_CONFIG_FILES, weights]
+                )
                 if (folder / weights).is_file():
                     break
     except Exception as error:  # The errors of the hub and of its HTTP client share no base.
@@ -152,3 +181,91 @@ def _check_complete(files: ModelFiles) -> None:
             f"or model.safetensors for the standard forms of {listed(list(ARCHITECTURES))}. "
             "Export it with SentenceTransformer(..., backend='onnx').save(folder)."
         )
+
+
+@dataclass(frozen=True)
+class ModelSettings:
+    """How a model turns a text into a vector. ``is_assumed`` if its files do not say."""
+
+    max_tokens: int
+    is_assumed: bool = False
+    lower_case: bool = False
+    prompt: str = ""
+    pooling: tuple[str, ...] = ("mean",)
+    normalise: bool = False
+    kept_width: int | None = None
+
+
+def read_settings(files: ModelFiles) -> ModelSettings:
+    """Read a model's configuration. Raises ``InputError`` for what cannot be honoured."""
+    modules = files.read("modules.json")
+    if not modules:
+        return ModelSettings(_max_tokens(files, None), is_assumed=True)
+    _check_modules(files, modules)
+
+    transformer = files.read("sentence_*_config.json")
+    max_tokens = _max_tokens(files, transformer.pop("max_seq_length", None))
+    lower_case = bool(transformer.pop("do_lower_case", False))
+    transformer.pop("unpad_inputs", None)  # It changes only the speed.
+    _check_plain(files, transformer, _PLAIN_TRANSFORMER)
+    _check_plain(files, files.read("2_Normalize/config.json"), _PLAIN_NORMALIZE)
+
+    overall = files.read("config_sentence_transformers.json")
+    prompt_name = overall.get("default_prompt_name")
+    prompt = (overall["prompts"][prompt_name] or "") if prompt_name else ""
+    pooling = files.read("1_Pooling/config.json")
+    if prompt and not pooling.get("include_prompt", True):
+        _refuse(files, "leaves its prompt out of the pooling")
+    return ModelSettings(
+        max_tokens,
+        lower_case=lower_case,
+        prompt=prompt,
+        pooling=_pooling_modes(files, pooling),
+        normalise=len(modules) == len(_MODULES),
+        kept_width=overall.get("truncate_dim"),
+    )
+
+
+def _max_tokens(files: ModelFiles, stated: int | None) -> int:
+    config = files.read("config.json")
+    limit = stated or files.read("tokenizer_config.json").get("model_max_length") or _NO_LIMIT
+    if (n_positions := config.get("max_position_embeddings", 0)) > 0:
+        padding = padding_position(config)
+        limit = min(limit, n_positions if padding is None else n_positions - padding - 1)
+    if limit >= _NO_LIMIT:
+        _refuse(files, "has no max_seq_length or other limit to a text's length")
+    return int(limit)
+
+
+def _check_modules(files: ModelFiles, modules: list[dict[str, Any]]) -> None:
+    kinds = [
+        kind.rpartition(".")[2] if kind.startswith("sentence_transformers.") else kind
+        for kind in (module["type"] for module in modules)
+    ]
+    expected_kinds, expected_paths = zip(*_MODULES[: max(len(modules), 2)], strict=True)
+    if tuple(kinds) != expected_kinds:
+        _refuse(files, f"has the modules {listed(kinds)}, not Transformer, Pooling and Normalize")
+    if (paths := tuple(module["path"] for module in modules)) != expected_paths:
+        _refuse(files, f"keeps its modules in the folders {listed(paths)}")
+
+
+def _check_plain(files: ModelFiles, config: dict[str, Any], plain: dict[str, Any]) -> None:
+    for key, value in config.items():
+        if value and value != plain.get(key):
+            _refuse(files, f"sets {key} to {value!r}")
+
+
+def _pooling_modes(files: ModelFiles, pooling: dict[str, Any]) -> tuple[str, ...]:
+    switched_on = [mode for switch, mode in _POOLING_SWITCHES.items() if pooling.get(switch)]
+    stated = pooling.get("pooling_mode") or switched_on
+    modes = (stated,) if isinstance(stated, str) else tuple(stated)
+    if not modes or not set(modes) <= set(_POOLING_SWITCHES.values()):
+        _refuse(files, f"pools by {listed(modes) or 'no mode named in 1_Pooling/config.json'}")
+    return modes
+
+
+def _refuse(files: ModelFiles, problem: str) -> NoReturn:
+    raise InputError(
+        f"The encoder {files.name!r} {problem}, which is not supported. Choose another model, or "
+        "embed the texts with sentence-transformers and ingest the vectors."
+    )

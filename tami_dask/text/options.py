@@ -19,7 +19,7 @@ Ngrams = int | str | tuple[int, int]
 
 @dataclass(frozen=True)
 class TextOptions:
-    """None leaves a setting at its default, or as the model or store has it."""
+    """The user's options for text. None keeps the default, or what a model or store has."""
 
     split: str | None = None
     hash_width: int | str | None = None
@@ -38,6 +38,7 @@ class TextOptions:
             raise InputError("--hash-width does not apply to an --encoder. Leave one out.")
 
     def settings(self, inherited: TextSettings | None = None) -> TextSettings:
+        """Apply the options to the ``inherited`` settings of a model or store, or to defaults."""
         settings = inherited or TextSettings(DEFAULT_WIDTH)
         hashing = self.hash_width, self.word_ngrams, self.char_ngrams
         changes: dict[str, Any] = {}

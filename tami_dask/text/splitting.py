@@ -43,9 +43,9 @@ _FALSE_STOP = rf"(?:{_WORD_START}(?:(?i:{_ABBREVIATIONS})|{_INITIAL})|^\d\d?) ?\
 
 
 def split_texts(texts: pa.Array, unit: str) -> tuple[pa.Array, Array]:
-    """The trimmed, non-blank parts in order, and how many each text has.
+    """Cut texts into one of ``UNITS``. Returns the trimmed parts, and how many each text has.
 
-    A blank text has one empty part, so that every text remains a bag.
+    Blank parts are dropped, but a blank text keeps one, so that every text remains a bag.
     """
     texts = pc.replace_substring(pc.replace_substring(texts, "\r\n", "\n"), "\r", "\n")
     if unit == "lines":
@@ -78,6 +78,7 @@ def _matches(texts: pa.Array, pattern: str) -> Array:
 
 
 def _tidy(pieces: pa.Array, firsts: Array) -> tuple[pa.Array, Array]:
+    """Trim the pieces and drop the blank ones. Returns them, and how many each text has."""
     pieces = pc.utf8_trim_whitespace(pieces)
     keep = pc.binary_length(pieces).to_numpy() > 0
     counts = np.diff(offsets_of(keep)[firsts])

@@ -14,26 +14,29 @@ Frequencies = tuple[int, Array, Array]
 
 
 def frequencies(bags: Bags) -> Frequencies:
+    """The document frequencies of a block of hashed bags, in which a document is an instance."""
     counts: Any = bags.instances
-    users = np.bincount(counts.indices)
-    columns = np.flatnonzero(users)
-    return counts.shape[0], columns, users[columns]
+    df = np.bincount(counts.indices)
+    columns = np.flatnonzero(df)
+    return counts.shape[0], columns, df[columns]
 
 
 def inverse_frequencies(blocks: Iterable[Frequencies], width: int) -> Array:
-    n_instances, users = 0, np.zeros(width, dtype=np.int64)
-    for count, columns, block_users in blocks:
+    """The weight of each column, ``1 + ln((1 + N) / (1 + df))``, from all blocks' frequencies."""
+    n_instances, df = 0, np.zeros(width, dtype=np.int64)
+    for count, columns, block_df in blocks:
         n_instances += count
-        users[columns] += block_users
-    if not users.any():
+        df[columns] += block_df
+    if not df.any():
         raise InputError(
             "No text has a token, so the bags cannot be told apart. A word needs two letters or "
             "digits: check --text-column, or for symbols and single letters use --char-ngrams 1-3."
         )
-    return 1 + np.log((1 + n_instances) / (1 + users))
+    return 1 + np.log((1 + n_instances) / (1 + df))
 
 
 def weighted(bags: Bags, idf: Array) -> Bags:
+    """The bags with each count ``tf`` as ``(1 + ln tf) · idf``, and each row scaled to length 1."""
     counts: Any = bags.instances
     values = (1 + np.log(counts.data)) * idf[counts.indices].astype(counts.dtype, copy=False)
     lengths = np.diff(counts.indptr)

@@ -12,6 +12,11 @@ def skip_unless_required(error):
     pytest.skip(str(error))
 
 
+@pytest.fixture(autouse=True)
+def nothing_loaded():
+    encoder._loaded.clear()
+
+
 @pytest.fixture(scope="session")
 def encoder_extra():
     try:

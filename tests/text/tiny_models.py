@@ -4,10 +4,15 @@ import json
 import string
 
 import numpy as np
+import pyarrow as pa
+
+from tami_dask.data.errors import held_messages
+from tami_dask.text.encoder import describe_encoder, encode
 
 WIDTH, N_POSITIONS = 8, 130
 SPECIAL = ["[UNK]", "[PAD]", "[CLS]", "[SEP]"]
 VOCABULARY = [*SPECIAL, *string.ascii_letters]
+LONG_TEXT = "A b [PAD] c " + "d e F " * 50
 
 # The layers' prefix; the square matrices and the norm of attention; the rest.
 BERT_NAMES = """encoder.layer attention.self.query attention.self.key attention.self.value
@@ -19,6 +24,18 @@ NAMES = {
     "distilbert": """transformer.layer attention.q_lin attention.k_lin attention.v_lin
         attention.out_lin sa_layer_norm ffn.lin1 ffn.lin2 output_layer_norm""",
 }
+
+
+def arrow(strings):
+    return pa.array(strings, pa.large_string())
+
+
+def embed(strings, model):
+    with held_messages():
+        settings = describe_encoder(model)
+        vectors = encode(arrow(strings), settings, "float32")
+    assert (vectors.shape, vectors.dtype) == ((len(strings), settings.width), np.float32)
+    return vectors
 
 
 def write_model(folder, kind="bert", changes=None):
@@ -70,14 +87,10 @@ def random_weights(kind):
     }
 
 
-def write_safetensors(folder, weights, dtype="F32"):
-    header, body = {"__metadata__": {"format": "pt"}}, b""
-    for name, array in weights.items():
-        offsets = [len(body), len(body) + array.nbytes]
-        header[name] = {"dtype": dtype, "shape": array.shape, "data_offsets": offsets}
-        body += array.tobytes()
-    head = json.dumps(header).encode()
-    (folder / "model.safetensors").write_bytes(len(head).to_bytes(8, "little") + head + body)
+def write_safetensors(folder, weights):
+    from safetensors.numpy import save_file
+
+    save_file(weights, folder / "model.safetensors", {"format": "pt"})
 
 
 def _json_files(kind):

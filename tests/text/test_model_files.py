@@ -1,4 +1,8 @@
-"""An encoder on a Hub whose main branch moves. The Hub is a small server on loopback."""
+"""A model's configuration and fingerprint, and models on a Hub whose main branch moves.
+
+The expected vectors are those of sentence-transformers 6.3.0 on PyTorch 2.13.0. The Hub is a small
+server on loopback.
+"""
 
 import hashlib
 import json
@@ -9,19 +13,124 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
+import numpy as np
 import pytest
 
 from tami_dask import load_model, open_store
+from tami_dask.data.errors import InputError
 from tami_dask.store.bag_store import BagStore
 from tami_dask.store.manifests import read_manifest, write_manifest
 from tami_dask.text import encoder
+from tami_dask.text.encoder import describe_encoder, encode
 from tests.helpers import contents, write_json_lines
-from tests.text.tiny_models import write_model
+from tests.text.tiny_models import (
+    LONG_TEXT,
+    arrow,
+    embed,
+    modules,
+    random_weights,
+    write_model,
+    write_safetensors,
+)
 
 pytestmark = pytest.mark.usefixtures("encoder_extra")
 
+POOLING, TRANSFORMER = "1_Pooling/config.json", "sentence_bert_config.json"
+OVERALL, TOKENISER = "config_sentence_transformers.json", "tokenizer_config.json"
+PROMPT = {OVERALL: {"prompts": {"query": "x y "}, "default_prompt_name": "query"}}
 NAME, FIRST, SECOND = "someone/tiny", "a" * 40, "b" * 40
 TEXTS = [["a b", "a"], ["b a a"], ["x y"], ["y", "z x"]]
+
+
+@pytest.mark.parametrize(
+    ("changes", "width", "expected"),
+    [
+        ({POOLING: {"pooling_mode": "cls"}}, 8, [0.45156, -0.20076]),
+        ({POOLING: {"pooling_mode": "mean_sqrt_len_tokens"}}, 8, [4.91322, -3.07766]),
+        ({POOLING: {"pooling_mode": "weightedmean"}}, 8, [0.43567, -0.27075]),
+        ({POOLING: {"pooling_mode": "lasttoken"}}, 8, [0.38482, -0.48219]),
+        ({POOLING: {"pooling_mode_max_tokens": True}}, 16, [0.46931, -0.00661]),
+        (
+            {
+                "modules.json": modules("Transformer", "Pooling", "Normalize"),
+                OVERALL: {"truncate_dim": 5},
+            },
+            5,
+            [0.16857, -0.10559],
+        ),
+        ({TRANSFORMER: {"do_lower_case": True}}, 8, [0.4388, -0.04776]),
+        (
+            {TOKENISER: {"do_lower_case": True, "tokenizer_class": "BertTokenizer"}},
+            8,
+            [0.4388, -0.04776],
+        ),
+        ({TOKENISER: {"truncation_side": "left"}}, 8, [0.43126, -0.28367]),
+        ({TOKENISER: {"model_max_length": 9}, TRANSFORMER: None}, 8, [0.37859, -0.51924]),
+        (PROMPT, 8, [0.42988, -0.28848]),
+        ({"modules.json": None}, 8, [0.43471, -0.26888]),
+    ],
+)
+def test_the_configuration_is_honoured(tmp_path, changes, width, expected):
+    vector = embed([LONG_TEXT], write_model(tmp_path, changes=changes))[0]
+    assert len(vector) == width
+    np.testing.assert_allclose(vector[:2], expected, atol=2e-5)
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"modules.json": modules("Transformer", "Pooling", "Dense")}, "modules .*'Dense'"),
+        ({"modules.json": modules("Transformer")}, "has the modules 'Transformer',"),
+        ({POOLING: {"pooling_mode": "median"}}, "pools by 'median'"),
+        ({POOLING: None}, "no mode named"),
+        ({POOLING: {"include_prompt": False}, **PROMPT}, "leaves its prompt out"),
+        ({TRANSFORMER: {"transformer_task": "fill-mask"}}, "sets transformer_task"),
+        ({"config.json": {"model_type": "t5"}}, "no weights that can be run"),
+        ({"config.json": {"hidden_act": "relu"}}, "no weights that can be run"),
+        ({"config.json": {"auto_map": {"AutoModel": "own.Model"}}}, "no weights that can be run"),
+        ({"config.json": {"num_hidden_layers": 3}}, "lacks 'encoder.layer.2"),
+        ({"tokenizer.json": None}, "has no tokenizer.json"),
+    ],
+)
+def test_what_cannot_be_honoured_is_refused(tmp_path, changes, message):
+    with pytest.raises(InputError, match=message):
+        describe_encoder(write_model(tmp_path, changes=changes))
+
+
+@pytest.mark.parametrize("file", ["model.safetensors", "config.json", "tokenizer.json", POOLING])
+@pytest.mark.parametrize("kept", [0, 0.02, 0.9])
+def test_damaged_files_are_refused(tmp_path, file, kept):
+    model = write_model(tmp_path)
+    content = (tmp_path / file).read_bytes()
+    (tmp_path / file).write_bytes(content[: int(kept * len(content))])
+    with pytest.raises(InputError, match=r"Cannot (read|run)"):
+        describe_encoder(model)
+
+
+def test_the_fingerprint_follows_the_content(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    settings = describe_encoder(write_model(Path("model")))
+    assert settings.encoder == str(tmp_path.resolve() / "model")
+    shutil.copytree("model", "copy")
+    Path("copy/README.md").write_text("It decides nothing.")
+    assert describe_encoder("copy").fingerprint == settings.fingerprint
+
+    write_safetensors(Path("copy"), {key: -array for key, array in random_weights("bert").items()})
+    write_model(Path("model"), changes={POOLING: {"pooling_mode": "cls"}})
+    encoder._loaded.clear()
+    for changed in "copy", "model":
+        with pytest.raises(InputError, match="has changed"):
+            encode(arrow(["a"]), replace(settings, encoder=changed), "float32")
+
+
+def test_a_model_that_is_nowhere(tmp_path, monkeypatch):
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path))
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
+    with pytest.raises(InputError, match="is not a folder, and fetching it"):
+        describe_encoder("someone/absent")
+    for name in str(tmp_path / "absent"), "./absent", "", "someone/absent@", f"{tmp_path}@main":
+        with pytest.raises(InputError, match=r"is not a folder\. Give"):
+            describe_encoder(name)
 
 
 class Hub(ThreadingHTTPServer):

@@ -9,8 +9,9 @@ from types import MappingProxyType
 from typing import Any, ClassVar, Protocol, Self, runtime_checkable
 
 import numpy as np
+from dask.base import is_dask_collection
 from scipy.sparse import issparse
-from sklearn.base import BaseEstimator, TransformerMixin
+from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.exceptions import NotFittedError
 
 from tami_dask.data.bags import BLOCK_BYTES, Array, Bags, Matrix, is_matrix, stack
@@ -102,9 +103,9 @@ class FittedEmbedding(BaseEstimator, ABC):
     def n_features_in_(self) -> int:
         return self.schema_.n_features
 
-    def transform(self, bags: Any) -> Any:
+    def transform(self, X: Any) -> Any:
         """The ``(n_bags, n_outputs)`` vectors: a lazy Dask array for a store."""
-        corpus = self.conformed(self.corpus_of(bags))
+        corpus = self.conformed(self.corpus_of(X))
         shards = self.blocks_of(corpus, BLOCK_BYTES)
         if corpus.store_path is None:
             return stack(list(Engine().map("vectors", self.vectors_of, shards)))
@@ -184,7 +185,7 @@ class FittedEmbedding(BaseEstimator, ABC):
         return filter(is_matrix, (getattr(value, "instances", value) for value in state.values()))
 
 
-class BagEmbedding(TransformerMixin, FittedEmbedding, auto_wrap_output_keys=None):  # type: ignore[call-arg]
+class BagEmbedding(ClassNamePrefixFeaturesOutMixin, TransformerMixin, FittedEmbedding):
     """A method: `_fit` learns a small state from a corpus, and `transform_block` applies it."""
 
     name: ClassVar[str]
@@ -211,23 +212,46 @@ class BagEmbedding(TransformerMixin, FittedEmbedding, auto_wrap_output_keys=None
         """
         return corpus
 
-    def fit(self, bags: Any, y: Any = None) -> Self:
+    def fit(self, X: Any, y: Any = None) -> Self:
         """Learn from a corpus, or a list of bags: 2-D arrays, or lists of strings.
 
         A method that needs labels takes ``y``, or without it the corpus's own.
         """
         self.check_parameters()
-        corpus = as_corpus(bags)
+        corpus = as_corpus(X)
         with engine_for(corpus) as engine:
             if self.needs_labels:
                 corpus = TrainingSet.of(corpus, y, engine).corpus
             return self.fit_corpus(corpus, engine)
 
+    def transform(self, X: Any) -> Any:
+        """The ``(n_bags, n_outputs)`` vectors: a lazy Dask array for a store."""
+        # Repeated here, since ``set_output`` wraps only the methods that a transformer defines.
+        return super().transform(X)
+
     def fit_transform(self, X: Any, y: Any = None, **fit_params: Any) -> Any:
-        """`fit`, then `transform`. A pipeline calls this, and hands ``y`` on as it stands."""
+        """`fit`, then `transform`, with the vectors lined up with ``y`` for a pipeline's next step.
+
+        If ``y`` is a Dask array, a store's vectors get the same blocks, as dask-ml requires.
+        """
         if is_keyed(y):
             check_in_order(X := as_corpus(X), y)
-        return super().fit_transform(X, y, **fit_params)
+        vectors = super().fit_transform(X, y, **fit_params)
+        if not (is_dask_collection(vectors) and is_dask_collection(y) and hasattr(y, "chunks")):
+            return vectors
+        from tami_dask.engine.dask_arrays import with_row_chunks
+
+        if sum(y.chunks[0]) != len(vectors):
+            raise InputError(
+                f"Expected a label for each of the {len(vectors):,} bags, but y has "
+                f"{sum(y.chunks[0]):,}. Make it with dask.array.from_array(corpus.labels)."
+            )
+        return with_row_chunks(vectors, y.chunks[0])
+
+    @property
+    def _n_features_out(self) -> int:
+        """For scikit-learn's ``get_feature_names_out``."""
+        return self.n_outputs
 
     def prepare(self, corpus: Corpus, engine: Engine) -> Corpus:
         """`with_shared_work`, unless nothing is shared because each fold has its own IDF."""

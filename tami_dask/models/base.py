@@ -112,36 +112,36 @@ class BagModel(ClassifierMixin, BaseEstimator, ABC):
         is_rare = are_rare(self.class_counts_ / self.class_counts_.sum()).any()
         return self.positive_code_ if is_rare or self.positive is not None else None
 
-    def fit(self, bags: Any, y: Any = None, groups: Any = None) -> Self:
+    def fit(self, X: Any, y: Any = None, groups: Any = None) -> Self:
         """Train on a corpus, or a list of 2-D arrays or of lists of strings.
 
         Without ``y``, a corpus's labels are used, and without ``groups`` its groups. Bags of one
         group are held out together.
         """
         self.check_parameters()
-        corpus = as_corpus(bags)
+        corpus = as_corpus(X)
         with engine_for(corpus) as engine:
             return self.fit_corpus(corpus, engine, y, groups)
 
-    def decision_function(self, bags: Any) -> Array:
+    def decision_function(self, X: Any) -> Array:
         """With two classes, a score per bag, above 0 for the last; otherwise one per class."""
-        scores = np.concatenate(list(self._score_blocks(bags)))
+        scores = np.concatenate(list(self._score_blocks(X)))
         order = self.class_order_.argsort()
         return sign_of(order[-1]) * scores[:, 0] if len(order) == 2 else scores[:, order]
 
-    def predict(self, bags: Any) -> Array:
+    def predict(self, X: Any) -> Array:
         """The class of each bag."""
-        codes = np.concatenate([decide(scores)[0] for scores in self._score_blocks(bags)])
+        codes = np.concatenate([decide(scores)[0] for scores in self._score_blocks(X)])
         predictions: Array = self.class_order_[codes]
         return predictions
 
     @available_if(_asked_for_probabilities)  # type: ignore[untyped-decorator]
-    def predict_proba(self, bags: Any) -> Array:
+    def predict_proba(self, X: Any) -> Array:
         """``(n_bags, n_classes)`` calibrated probabilities. They need ``probability=True``."""
         check_is_fitted(self, "classifier_")
         if self.calibration_ is None:
             raise InputError("The model was fitted without probability=True. Fit it again.")
-        blocks = map(self.calibration_.probabilities, self._score_blocks(bags))
+        blocks = map(self.calibration_.probabilities, self._score_blocks(X))
         return np.concatenate(list(blocks))[:, self.class_order_.argsort()]
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
@@ -151,9 +151,9 @@ class BagModel(ClassifierMixin, BaseEstimator, ABC):
         weights = in_order_of(corpus, sample_weight, "sample_weight")
         return super().score(corpus, in_order_of(corpus, y, "y"), weights)
 
-    def explain(self, bags: Any) -> Explanation:
+    def explain(self, X: Any) -> Explanation:
         """Each instance's signed contribution to its bag's score."""
-        return explain(self, bags)
+        return explain(self, X)
 
     def save(self, path: Location, *, overwrite: bool = False, keep_text: bool = False) -> None:
         """Write the model as a folder of arrays and JSON, which `load_model` reads.

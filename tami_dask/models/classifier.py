@@ -171,8 +171,9 @@ class BagClassifier(SVMModel):
     scaling : {"auto", "columns", "overall", None}
         Give a variance of 1 to each column of the vectors, or to the vectors as a whole. "auto"
         is the method's choice: None for TAMI.
-    solver : {"auto", "exact", "incremental"}
-        "auto" is exact for up to 5,000 bags whose vectors take up to 32 MiB.
+    solver : {"auto", "exact", "incremental", "sgd"}
+        "auto" is exact for up to 5,000 bags whose vectors take up to 32 MiB, and otherwise
+        incremental. "sgd" makes ten passes with dask-ml's ``Incremental``.
     scale_instances : bool
         Whether to divide each feature by its standard deviation before the method sees it.
     class_weight : None, "balanced" or dict
@@ -184,9 +185,9 @@ class BagClassifier(SVMModel):
         What the cut between the classes aims at, on held-out bags. "auto" is "f1" if the
         positive class is rare, or any of more than two is. "none" leaves the SVM's own cut.
     max_epochs : int
-        The incremental solver's cap on passes over the vectors.
+        The cap on passes over the vectors, for "incremental" and "sgd".
     n_landmarks : int
-        The number of Nyström features that the incremental solver uses for "rbf".
+        The number of Nyström features that those two solvers use for "rbf".
     probability : bool
         Whether to fit `predict_proba` too, on held-out bags.
     random_state : int or None
@@ -202,10 +203,10 @@ class BagClassifier(SVMModel):
     held_out_ : dict or None
         The ``precision``, ``recall``, ``f1`` and other figures, if any ``bags`` were held out.
     method_ : the fitted method
-    solver_ : {"exact", "incremental"}
+    solver_ : {"exact", "incremental", "sgd"}
         The solver that ran.
     n_epochs_ : int or None
-        The epochs that the incremental solver took.
+        The passes over the vectors. None for the exact solver.
 
     Examples
     --------

@@ -11,18 +11,16 @@ from dataclasses import dataclass
 from functools import partial, reduce
 
 import numpy as np
-from scipy import sparse
 from sklearn import config_context
 
-from tami_dask.data.bags import Array, Bags, Matrix, as_csr
+from tami_dask.data.bags import Array, Bags
 from tami_dask.data.errors import notify
 from tami_dask.engine.corpus import Corpus
 from tami_dask.engine.engine import Engine
-from tami_dask.engine.executors import one_blas_thread
 from tami_dask.engine.sampling import generator
 from tami_dask.engine.shards import Joined, Shard
-from tami_dask.engine.sorting import mix
 from tami_dask.kernels.rows import times
+from tami_dask.solvers.mixed import MixedVectors
 from tami_dask.solvers.problem import LinearModel, Problem
 from tami_dask.solvers.rbf import Nystroem
 
@@ -63,37 +61,22 @@ def solve_incrementally(
     vectors: Corpus, problem: Problem, kernel: Nystroem | None, max_epochs: int, engine: Engine
 ) -> tuple[LinearModel, int]:
     """The model, and the most epochs that any class took."""
-    width = vectors.schema.n_features if kernel is None else kernel.whitening.shape[1]
-    group_size = max(engine.block_bytes // (8 * (width + 1)), 1)
-    # A step holds its input, a copy and their pickles; the last epoch's may linger too.
-    state_bytes = 8 * (width + 1) * min(group_size, len(problem.positives))
-    engine.require_memory(
-        10 * state_bytes, f"An SVM on {width:,} columns", "make the vectors shorter"
-    )
-    block_bytes = engine.block_bytes
-    if kernel is not None:
-        growth = len(vectors) * width * vectors.schema.itemsize / vectors.nbytes
-        block_bytes = max(int(block_bytes / max(growth, 1)), 1)
-    # Corpora arrive sorted by label, and then no order of whole blocks will do.
-    blocks = mix(engine, vectors, problem.seed, block_bytes, partial(_as_features, kernel))
-
-    weights = np.empty((len(problem.positives), width + 1), dtype=vectors.schema.dtype)
-    step = _first_step(blocks, problem, engine)
+    mixed = MixedVectors.of(vectors, problem, kernel, engine)
     # The mean of n lanes takes a rare feature only 1/n of the way. Momentum makes up most of that.
-    momentum = 1 - count_lanes(blocks) ** -0.75
-    n_epochs, converged = 0, True
-    for first in range(0, len(weights), group_size):
-        group = problem.positives[first:][:group_size]
-        descents = {positive: _Descent(step, momentum, np.zeros(width + 1)) for positive in group}
-        n_epochs = max(n_epochs, _descend(blocks, problem, descents, max_epochs, engine))
-        weights[first:][:group_size] = [descent.best_weights for descent in descents.values()]
+    momentum = 1 - count_lanes(mixed.blocks) ** -0.75
+    weights, n_epochs, converged = [], 0, True
+    for group in mixed.class_groups:
+        descents = {
+            positive: _Descent(mixed.first_step, momentum, np.zeros(mixed.schema.n_features))
+            for positive in group
+        }
+        n_epochs = max(n_epochs, _descend(mixed.blocks, problem, descents, max_epochs, engine))
+        best = [descent.best_weights for descent in descents.values()]
+        weights.append(np.array(best, dtype=vectors.schema.dtype))
         converged &= not _unfinished(descents)
     if not converged:
         notify(f"The SVM had not converged after {max_epochs} epochs. Raise max_epochs.")
-
-    linear = LinearModel(np.ascontiguousarray(weights[:, :-1]), weights[:, -1].astype(np.float64))
-    with one_blas_thread():
-        return (linear if kernel is None else kernel.absorb(linear)), n_epochs
+    return mixed.model_with(np.concatenate(weights)), n_epochs
 
 
 def _descend(
@@ -130,29 +113,6 @@ def _descend(
 
 def _unfinished(descents: dict[int, _Descent]) -> list[int]:
     return [positive for positive, descent in descents.items() if descent.stalls < _MOST_STALLS]
-
-
-def _as_features(kernel: Nystroem | None, vectors: Bags) -> Bags:
-    """Add the intercept as a column of ones: SGD would damp its own on sparse rows."""
-    rows: Matrix = vectors.instances if kernel is None else kernel.features(vectors.instances)
-    ones = np.ones((len(vectors), 1), dtype=rows.dtype)
-    if isinstance(rows, np.ndarray):
-        rows = np.hstack([rows, ones])
-    else:
-        rows = as_csr(sparse.hstack([rows, sparse.csr_array(ones)], format="csr"))
-    return Bags.of_rows(rows, target=vectors.columns["target"])
-
-
-def _first_step(blocks: Sequence[Shard], problem: Problem, engine: Engine) -> float:
-    """A step that moves a typical bag's score by about 1, unless C allows less."""
-    total_weight, total_push = engine.add_up("mixing", partial(_pushes, problem), blocks)
-    return float(min(total_weight / total_push, problem.C / 2))
-
-
-def _pushes(problem: Problem, features: Bags) -> Array:
-    bag_weights = problem.class_weights[features.columns["target"]]
-    squared_norms = (features.instances**2).sum(axis=1)
-    return np.array([bag_weights.sum(), (bag_weights**2 * squared_norms).sum()])
 
 
 def _losses(problem: Problem, weights: Weights, features: Bags) -> Array:

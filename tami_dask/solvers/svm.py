@@ -14,6 +14,7 @@ from tami_dask.solvers.incremental import solve_incrementally
 from tami_dask.solvers.problem import LinearModel, Problem
 from tami_dask.solvers.rbf import Nystroem, scale_gamma
 from tami_dask.solvers.scaling import Scaling
+from tami_dask.solvers.sgd import solve_by_sgd
 
 MOST_BAGS_FOR_EXACT_SOLVER = 5_000
 _DEFAULTS = {"C": 1.0, "loss": "hinge", "penalty": "l2", "scaling": None}
@@ -58,7 +59,7 @@ class SVM:
         if (self.penalty, self.loss) == ("l1", "hinge"):
             raise InputError("penalty=l1 takes only loss=squared_hinge.")
         check_choice("scaling", self.scaling, ["auto", "columns", "overall", None])
-        check_choice("solver", self.solver, ["auto", "exact", "incremental"])
+        check_choice("solver", self.solver, ["auto", "exact", "incremental", "sgd"])
         check_count("max_epochs", self.max_epochs)
         check_count("n_landmarks", self.n_landmarks)
 
@@ -94,10 +95,10 @@ class SVM:
         kernel = None
         if gamma is not None:
             kernel = Nystroem.fit(vectors, gamma, self.n_landmarks, problem.seed, engine)
-        classifier, n_epochs = solve_incrementally(
-            vectors, problem, kernel, self.max_epochs, engine
-        )
-        return Solution(classifier, "incremental", n_epochs)
+        name = "sgd" if self.solver == "sgd" else "incremental"
+        solve = solve_by_sgd if name == "sgd" else solve_incrementally
+        classifier, n_epochs = solve(vectors, problem, kernel, self.max_epochs, engine)
+        return Solution(classifier, name, n_epochs)
 
 
 SVM_SETTINGS = tuple(field.name for field in fields(SVM))

@@ -1,9 +1,8 @@
 import numpy as np
 import pytest
 from scipy import sparse
-from sklearn.metrics.pairwise import rbf_kernel
 from sklearn.model_selection import StratifiedKFold
-from sklearn.svm import SVC, LinearSVC
+from sklearn.svm import LinearSVC
 
 from tami_dask import TAMI, BagClassifier, Notice, ingest
 from tami_dask.commands.demo import digit_bags
@@ -18,34 +17,8 @@ from tami_dask.engine.shards import MemoryShard
 from tami_dask.solvers import incremental
 from tami_dask.solvers.incremental import solve_incrementally
 from tami_dask.solvers.problem import Problem
-from tami_dask.solvers.rbf import Nystroem
-from tests.helpers import as_sparse, labelled_bags, poor_model
-
-
-@pytest.mark.parametrize("layout", [list, as_sparse])
-@pytest.mark.parametrize("class_weight", [None, "balanced", {0: 0.2}])
-def test_the_exact_solvers_are_scikit_learns(layout, class_weight):
-    bags, y = labelled_bags(120)
-    bags, y = bags[40:], y[40:]
-    vectors = TAMI().fit_transform(bags).astype(np.float64)
-    references = {
-        "linear": LinearSVC(loss="hinge", class_weight=class_weight, max_iter=10**5),
-        "rbf": SVC(class_weight=class_weight),
-    }
-    for kernel, reference in references.items():
-        model = BagClassifier(kernel=kernel, class_weight=class_weight).fit(layout(bags), y)
-        expected = reference.fit(vectors, y).decision_function(vectors)
-        np.testing.assert_allclose(model.decision_function(layout(bags)), expected, atol=0.01)
-
-
-def sorted_vectors(layout=np.asarray, n_classes=2, n_bags=1500):
-    """Overlapping, unequal classes far from the origin, so that the intercept matters."""
-    random = np.random.default_rng(0)
-    y = np.sort(np.minimum(random.geometric(0.7, n_bags) - 1, n_classes - 1))
-    rows = (random.normal(size=(n_bags, 8)) + 2 * np.eye(8)[y] + 1).astype(np.float32) / 4
-    whole = Bags.of_rows(layout(rows), target=y)
-    shards = [MemoryShard(whole.between(start, start + 100)) for start in range(0, n_bags, 100)]
-    return Corpus(shards, Schema.of(whole.instances)), rows, y
+from tests.helpers import labelled_bags
+from tests.solvers.vectors import sorted_vectors
 
 
 @pytest.mark.parametrize("layout", [np.asarray, sparse.csr_array])
@@ -57,7 +30,7 @@ def test_the_incremental_solver_reaches_liblinears_objective(
     monkeypatch.setattr(incremental, "FEWEST_BAGS_PER_LANE", 1500 // n_lanes)
     vectors, rows, y = sorted_vectors(layout)
     problem = Problem(np.array(weights, dtype=float), C, seed=0)
-    machines, _ = solve_incrementally(vectors, problem, None, 100, Engine(block_bytes=8000))
+    model, _ = solve_incrementally(vectors, problem, None, 100, Engine(block_bytes=8000))
     exact = LinearSVC(C=C, loss="hinge", class_weight=dict(enumerate(weights)), max_iter=10**5)
     exact.fit(rows, y)
 
@@ -66,7 +39,7 @@ def test_the_incremental_solver_reaches_liblinears_objective(
         return (w @ w + b**2) / 2 + C * problem.class_weights[y] @ hinge
 
     best = objective(exact.coef_[0], exact.intercept_[0])
-    assert objective(machines.weights[0], machines.intercepts[0]) < slack * best
+    assert objective(model.weights[0], model.intercepts[0]) < slack * best
 
 
 def test_lanes_learn_rare_words_about_as_well_as_one_lane(monkeypatch):
@@ -81,9 +54,9 @@ def test_lanes_learn_rare_words_about_as_well_as_one_lane(monkeypatch):
     def objective(n_lanes):
         monkeypatch.setattr(incremental, "FEWEST_BAGS_PER_LANE", n_bags // n_lanes)
         engine = Engine(block_bytes=vectors.nbytes // 8)
-        line, _ = solve_incrementally(vectors, Problem(np.ones(2), 1.0, 0), None, 100, engine)
-        hinge = np.maximum(0, 1 - (2 * y - 1) * line.scores(rows)[:, 0])
-        return (line.weights**2).sum() / 2 + hinge.sum()
+        model, _ = solve_incrementally(vectors, Problem(np.ones(2), 1.0, 0), None, 100, engine)
+        hinge = np.maximum(0, 1 - (2 * y - 1) * model.scores(rows)[:, 0])
+        return (model.weights**2).sum() / 2 + hinge.sum()
 
     assert objective(8) < 1.04 * objective(1)
 
@@ -99,25 +72,6 @@ def test_classes_trained_in_groups_equal_those_trained_together():
     )
     np.testing.assert_array_equal(together.weights, grouped.weights)
     assert (together.scores(whole.instances).argmax(axis=1) == y).mean() > 0.8
-
-
-def test_nystroem_features_reproduce_the_kernel_on_their_landmarks():
-    vectors, rows, _ = sorted_vectors(n_bags=200)
-    features = Nystroem.fit(vectors, 0.7, 1000, 0, Engine()).features(rows)
-    np.testing.assert_allclose(features @ features.T, rbf_kernel(rows, gamma=0.7), atol=1e-4)
-
-
-@poor_model
-@pytest.mark.parametrize("layout", [list, as_sparse])
-def test_incremental_rbf_learns_what_a_line_cannot(layout):
-    points = np.random.default_rng(0).uniform(-1, 1, size=(900, 1, 2))
-    y = points[:, 0].prod(axis=1) > 0
-
-    def accuracy(kernel):
-        model = BagClassifier(TAMI(1), kernel=kernel, solver="incremental", n_landmarks=60)
-        return model.fit(layout(points[:600]), y[:600]).score(layout(points[600:]), y[600:])
-
-    assert accuracy("linear") < 0.8 < 0.9 < accuracy("rbf")
 
 
 @pytest.mark.slow
@@ -180,7 +134,7 @@ def test_incremental_is_within_a_point_of_exact_on_sorted_biocreative(real_data,
 def test_the_incremental_solver_reaches_the_squared_hinges_objective(penalty):
     vectors, rows, y = sorted_vectors()
     problem = Problem(np.ones(2), 0.1, 0, penalty, "squared_hinge")
-    machines, _ = solve_incrementally(vectors, problem, None, 100, Engine(block_bytes=8000))
+    model, _ = solve_incrementally(vectors, problem, None, 100, Engine(block_bytes=8000))
     exact = LinearSVC(C=0.1, penalty=penalty, max_iter=10**5).fit(rows, y)
 
     def objective(w, b):
@@ -190,4 +144,4 @@ def test_the_incremental_solver_reaches_the_squared_hinges_objective(penalty):
         ) + 0.1 * hinge @ hinge
 
     best = objective(exact.coef_[0], exact.intercept_[0])
-    assert objective(machines.weights[0], machines.intercepts[0]) < 1.02 * best
+    assert objective(model.weights[0], model.intercepts[0]) < 1.02 * best

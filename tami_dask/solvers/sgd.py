@@ -107,7 +107,7 @@ class OneVsRestSGD(BaseEstimator):
         self.seed = seed
 
     def fit(self, X: Matrix, y: Array) -> Self:
-        """Start from ``weights``, and learn from the first block."""
+        """A pass over a single block. dask-ml takes only estimators that have this method."""
         self.coef_, self.n_seen_ = self.weights.copy(), 0
         return self.partial_fit(X, y)
 
@@ -116,7 +116,7 @@ class OneVsRestSGD(BaseEstimator):
         from sklearn.linear_model import SGDClassifier
 
         if not hasattr(self, "coef_"):
-            return self.fit(X, y)
+            self.coef_, self.n_seen_ = self.weights.copy(), 0
         step = np.interp(self.n_seen_ + len(y) / 2, [0, self.n_bags], self.steps)
         # In float32 the weights' decay per bag, 1 - step / (C n), would round to 1.
         rows, bag_weights = X.astype(np.float64), self.problem.class_weights[y]

@@ -77,11 +77,10 @@ class Bamic(BagEmbedding):
         size = SampleSize(self.sample_size, SAMPLE_SIZE, least=self.n_medoids or FEWEST_BAGS)
         sample = sample_bags(corpus, size, seed, engine)
         count = capped("n_medoids", self.n_medoids, len(sample), "bags", DEFAULT_MEDOIDS)
+
         if count < len(sample):
-            pieces = split([engine.scratch.save(sample)], _BAGS_PER_TASK)
-            rows = engine.map("medoids", partial(hausdorff, references=sample), pieces)
             first = sample_positions(len(sample), count, seed, "medoids")
-            sample = sample.take(k_medoids(np.concatenate(list(rows)), first))
+            sample = sample.take(k_medoids(_pairwise_distances(sample, engine), first))
         self.medoids_, self.medoid_ids_ = sample, sample.columns["ids"].tolist()
 
     def transform_block(self, bags: Bags) -> Matrix:
@@ -89,7 +88,11 @@ class Bamic(BagEmbedding):
 
 
 def k_medoids(distances: Array, medoids: Array) -> Array:
-    """Give each bag to its nearest medoid, and each group its most central bag, until settled."""
+    """The indices of the final medoids, from the bags' pairwise ``distances`` and first medoids.
+
+    Each round gives every bag to its nearest medoid, and makes each group's most central bag its
+    medoid.
+    """
     for _ in range(_MOST_ROUNDS):
         groups = distances[:, medoids].argmin(axis=1)
         groups[medoids] = np.arange(len(medoids))  # Of two equal medoids, each keeps itself.
@@ -101,3 +104,8 @@ def k_medoids(distances: Array, medoids: Array) -> Array:
             break
         medoids = moved
     return medoids
+
+
+def _pairwise_distances(bags: Bags, engine: Engine) -> Array:
+    pieces = split([engine.scratch.save(bags)], _BAGS_PER_TASK)
+    return np.concatenate(list(engine.map("medoids", partial(hausdorff, references=bags), pieces)))

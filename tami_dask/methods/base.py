@@ -1,4 +1,9 @@
-"""What all methods share: fitting on a corpus, and turning any bags into vectors."""
+"""What all methods share: fitting on a corpus, and turning any bags into vectors.
+
+A method subclasses `BagEmbedding`. It writes `_fit`, which learns its state, and `transform_block`,
+which applies that state to a block of bags. The rest of this file prepares the bags for those two,
+and sizes the blocks.
+"""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
@@ -23,9 +28,9 @@ from tami_dask.engine.engine import Engine, engine_for
 from tami_dask.engine.shards import Shard, split
 from tami_dask.io.api import as_corpus
 from tami_dask.io.matching import check_in_order, is_keyed
-from tami_dask.methods.scales import scaled, with_scales
+from tami_dask.methods.preprocessing import scaled, with_idf, with_scales
 from tami_dask.methods.training_set import TrainingSet
-from tami_dask.text.weighting import frequencies, inverse_frequencies, weighted
+from tami_dask.text.weighting import weighted
 
 
 @runtime_checkable
@@ -33,7 +38,7 @@ class SplitsScores(Protocol):
     """A method for which `explain` can split a linear model's score over the instances."""
 
     def instance_shares(self, bags: Bags, weights: Array) -> Array:
-        """A value per instance. Those of a bag add up to its vector times ``weights``."""
+        """``(n_instances,)`` values. Those of a bag add up to its vector times ``weights``."""
 
 
 @runtime_checkable
@@ -51,7 +56,7 @@ class FittedEmbedding(BaseEstimator, ABC):
     """
 
     keeps_many_bags: ClassVar[bool] = False
-    """Whether many training bags have a column of their own, and so vectors unlike a new bag's."""
+    """Whether many training bags get a column each, so that their vectors differ from new ones'."""
 
     schema_: Schema
     idf_: Array | None = None
@@ -64,7 +69,11 @@ class FittedEmbedding(BaseEstimator, ABC):
         """``(n_bags, n_outputs)``: each bag's vector, from that bag and the state alone."""
 
     def state(self, *, keep_text: bool = True) -> dict[str, Any]:
-        """What was learned. Names that end in ``_ids_`` or ``_texts_`` quote training bags."""
+        """The learned attributes by name, for saving.
+
+        Names that end in ``_ids_`` or ``_texts_`` quote training bags, and without ``keep_text``
+        their values are None.
+        """
         learned = {"idf_": self.idf_, "scales_": self.scales_} | {
             name: value for name, value in vars(self).items() if name.endswith("_")
         }
@@ -74,7 +83,7 @@ class FittedEmbedding(BaseEstimator, ABC):
 
     @cached_property
     def _blank_vector(self) -> Matrix:
-        """That of a bag with one instance of zeros. It shows the length and layout of all."""
+        """The vector of a bag with one all-zero instance. All have its length and layout."""
         zeros = self.schema_.convert(np.zeros((1, self.schema_.n_features)))
         with np.errstate(all="ignore"):
             return self.transform_block(Bags.of_rows(zeros))
@@ -90,11 +99,11 @@ class FittedEmbedding(BaseEstimator, ABC):
 
     @property
     def bytes_per_vector(self) -> int:
-        """The most that a vector takes, beyond the size of its own bag. It sizes the blocks."""
+        """The most bytes that a vector takes beyond its own bag's. It sizes the blocks."""
         if not self.has_sparse_vectors:
             return 8 * self.n_outputs
         n_entries = self.n_outputs
-        if self.schema_.sparse:  # Others than the bag's come from sparse state, or from indices.
+        if self.schema_.sparse:  # An entry that is not the bag's own comes from the state.
             sources = [m for m in self._matrices() if issparse(m) or m.dtype.kind == "i"]
             n_entries = min(sum(matrix.size for matrix in sources), n_entries)
         return n_entries * (self.schema_.itemsize + 4)
@@ -119,10 +128,10 @@ class FittedEmbedding(BaseEstimator, ABC):
         return as_corpus(bags, self.schema_)
 
     def conformed(self, corpus: Corpus, name: str = "The data") -> Corpus:
-        """A view of ``corpus`` with the training data's features.
+        """A view of ``corpus`` with the training data's features, in their order.
 
-        Of the two dtypes it takes the narrower. In the wider, a training instance would lie a
-        rounding error away from itself, and normalising would magnify that.
+        Errors call it ``name``. Of the two dtypes it takes the narrower. In the wider, a training
+        instance would lie a rounding error away from itself, and normalising would magnify that.
         """
         self._check_fitted()
         order = self.schema_.column_order(corpus.schema, ours="the model", theirs=name)
@@ -134,20 +143,24 @@ class FittedEmbedding(BaseEstimator, ABC):
         return corpus.adapted(partial(_conform, corpus.schema, schema, order), schema)
 
     def blocks_of(self, corpus: Corpus, block_bytes: int, more_per_bag: int = 0) -> list[Shard]:
-        """The shards, cut so that their vectors, and whatever more is made, fit in a block."""
+        """The shards, cut so that their vectors and ``more_per_bag`` bytes a bag fit in a block."""
         per_bag = max(self.bytes_per_vector + more_per_bag, 1)
         return split(corpus.shards, max(block_bytes // per_bag, 1))
 
     def vector_schema(self, corpus: Corpus) -> Schema:
+        """The width, dtype and layout of the vectors of a `conformed` corpus."""
         return Schema(self.n_outputs, corpus.schema.dtype, self.has_sparse_vectors)
 
     def vectors_of(self, bags: Bags) -> Matrix:
-        """`transform_block` for bags of a `conformed` corpus, which may be in the other layout."""
+        """``(n_bags, n_outputs)`` vectors for a block of a `conformed` corpus."""
         vectors = list(map(self._embed_in_own_dtype, self.as_embedded(bags)))
         return vectors[0] if len(vectors) == 1 else stack(vectors)
 
     def as_embedded(self, bags: Bags) -> Iterator[Bags]:
-        """Bags of a `conformed` corpus as `transform_block` needs them, in one piece or several."""
+        """A block of a `conformed` corpus, weighted, scaled and laid out as the training bags were.
+
+        It comes in several pieces if it has to be made dense.
+        """
         bags = bags if self.idf_ is None else weighted(bags, self.idf_)
         bags = bags if self.scales_ is None else scaled(self.scales_, bags)
         found = Schema.of(bags.instances)
@@ -160,7 +173,7 @@ class FittedEmbedding(BaseEstimator, ABC):
         return (schema.conform(bags.between(*cut)) for cut in pairwise(cuts))
 
     def block_of_vectors(self, column: str, bags: Bags) -> Bags:
-        """The vectors as a block, with one of the bags' columns."""
+        """The vectors as bags of one instance, which keep the bags' column ``column``."""
         return Bags.of_rows(self.vectors_of(bags), **{column: bags.columns[column]})
 
     def _check_fitted(self) -> None:
@@ -178,6 +191,7 @@ class FittedEmbedding(BaseEstimator, ABC):
         return vectors
 
     def could_be_float32(self) -> bool:
+        """Whether all of the learned values lie within the range of float32."""
         return all(float(abs(m).max()) <= LARGEST_VALUE["float32"] for m in self._matrices())
 
     def _matrices(self) -> Iterator[Matrix]:
@@ -189,7 +203,7 @@ class BagEmbedding(ClassNamePrefixFeaturesOutMixin, TransformerMixin, FittedEmbe
     """A method: `_fit` learns a small state from a corpus, and `transform_block` applies it."""
 
     name: ClassVar[str]
-    """For ``--method``, and in a saved model."""
+    """What ``--method`` and a saved model call the method."""
     needs_labels: ClassVar[bool] = False
     """Whether `_fit` reads the bags' column ``target``."""
     quotes_texts: ClassVar[bool] = False
@@ -206,9 +220,9 @@ class BagEmbedding(ClassNamePrefixFeaturesOutMixin, TransformerMixin, FittedEmbe
         """Set the state. Text comes weighted by its IDF, and numbers scaled if that was asked."""
 
     def with_shared_work(self, corpus: Corpus, engine: Engine) -> Corpus:  # noqa: ARG002
-        """Give the bags, as columns, what is worth working out once for many folds.
+        """The corpus with columns that hold what is worth computing once for many folds.
 
-        It may depend on no label, and must leave every result as it would have been.
+        They may depend on no label, and must leave every result as it would have been.
         """
         return corpus
 
@@ -261,27 +275,16 @@ class BagEmbedding(ClassNamePrefixFeaturesOutMixin, TransformerMixin, FittedEmbe
         self, corpus: Corpus, engine: Engine, default_seed: int = 0, *, scale: bool = False
     ) -> Self:
         """`fit`, on a given engine. ``scale`` gives each feature a variance of 1."""
-        weighed, idf = with_idf(corpus, engine)
-        weighed, scales = with_scales(weighed, engine) if scale else (weighed, None)
-        self._fit(weighed, engine, seed_of(self.random_state, default_seed))
+        prepared, idf = with_idf(corpus, engine)
+        prepared, scales = with_scales(prepared, engine) if scale else (prepared, None)
+        self._fit(prepared, engine, seed_of(self.random_state, default_seed))
         self.schema_, self.idf_, self.scales_ = corpus.schema.without_texts(), idf, scales
         self.__dict__.pop("_blank_vector", None)
         return self
 
 
-def with_idf(corpus: Corpus, engine: Engine) -> tuple[Corpus, Array | None]:
-    """Hashed text weighted by its own inverse document frequencies, and those."""
-    schema = corpus.schema
-    if not schema.holds_counts:
-        return corpus, None
-    counted = engine.map("idf", frequencies, corpus.shards)
-    idf = inverse_frequencies(counted, schema.n_features).astype(schema.dtype)
-    # Saved, so that each shard's handle does not carry a copy.
-    return corpus.adapted(partial(_weigh, engine.scratch.save(Bags.of_rows(idf[None])))), idf
-
-
 def _point_out_other_texts(model: Schema, data: Schema, name: str) -> None:
-    """They may be right: the data may have come in sentences, or in a column of another name."""
+    """Give a notice if the data's text was split or named otherwise. That may be intended."""
     if model.text and data.text and model.text.split != data.text.split:
         ours, theirs = (schema.split or "none" for schema in (model.text, data.text))
         notify(f"{name} was made with --split {theirs}, but the model with --split {ours}.")
@@ -290,11 +293,8 @@ def _point_out_other_texts(model: Schema, data: Schema, name: str) -> None:
         notify(f"{name} has its text from {theirs!r}, but the model learned from {ours!r}.")
 
 
-def _weigh(idf: Shard, bags: Bags) -> Bags:
-    return weighted(bags, idf.load().instances[0])
-
-
 def _conform(found: Schema, schema: Schema, order: Array | None, bags: Bags) -> Bags:
+    """Bags of the schema ``found`` in ``schema``, with their features in ``order``."""
     if found.dtype != schema.dtype:
         bad = next(bad_values(bags, replace(found, dtype=schema.dtype)), None)
         if bad is not None:

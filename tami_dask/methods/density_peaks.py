@@ -1,4 +1,9 @@
-"""Density peaks (Rodriguez and Laio, 2014): points that are dense, and far from any denser one."""
+"""Density peaks (Rodriguez and Laio, 2014): points that are dense, and far from any denser one.
+
+`density_peaks` is the entry. It selects exactly, in quadratic time, or approximately, in linear
+time. A point's separation is its distance to the nearest denser point, and its score is its density
+times its separation.
+"""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
@@ -43,17 +48,15 @@ def density_peaks(
     """
     if selection == "auto":
         selection = "exact" if len(points) <= MOST_POINTS_FOR_EXACT_SELECTION else "approximate"
-    points, find = (
-        packed(points, engine),
-        exact_peaks if selection == "exact" else approximate_peaks,
-    )
+    points = packed(points, engine)
+    find = exact_peaks if selection == "exact" else approximate_peaks
     positions, graph = find(points, count, mu, engine, seed)
     found = engine.muted().gather("selection: peaks", points, positions)
     return Peaks(found.instances, positions, graph, selection)
 
 
 def graphed_positions(best_first: Array, count: int, n_points: int, seed: int) -> Array:
-    """The highest peaks, and then a sample.
+    """The positions of the decision graph's points: the highest peaks, and then a sample.
 
     A sample alone would miss most runners-up, and the ``count`` chosen peaks would seem to stand
     out more than they do.
@@ -66,13 +69,16 @@ def graphed_positions(best_first: Array, count: int, n_points: int, seed: int) -
 def graph_of(
     mean_density: Array, separation: Array, squared_diameter: float, *, is_bound: Array | bool
 ) -> Array:
-    """Separations become shares of the diameter, which fit float32 whatever the data's scale."""
+    """``(n_points, 3)``: the density, the separation, and whether that is only a bound.
+
+    Separations become shares of the diameter, which fit float32 whatever the data's scale.
+    """
     share = separation / (np.sqrt(squared_diameter) or 1.0)
     return np.column_stack(np.broadcast_arrays(mean_density, share, is_bound)).astype(np.float32)
 
 
-# The sums and extremes that density peaks are made of, between two sets of points.
-# A point is a bag of one instance with a ``position`` column, by which it knows itself.
+# What both selections compute between two sets of points: sums and extremes of distances.
+# A point is a bag of one instance. Its ``position`` column keeps it from counting itself.
 
 _MOST_POINTS_PER_BLOCK = 8192
 
@@ -81,12 +87,15 @@ Columns = Mapping[str, Array]
 
 @dataclass(frozen=True)
 class Measure:
+    """A value per point that is reduced from its squared distances to other points."""
+
     of_tile: Callable[[Array, Columns, Columns], tuple[Array, Array]]
-    """From squared distances and what is known of their two sides, the values of each side."""
+    """Takes a tile of squared distances and both sides' columns. Returns both sides' values."""
     join: np.ufunc
+    """Combines the values of two tiles."""
     start: float
     by_product: bool = True
-    """Whether the rounding of a matrix product is too small to break a tie."""
+    """Whether distances may come from a matrix product, which is faster but rounds more."""
 
 
 def packed(points: Corpus, engine: Engine) -> Corpus:
@@ -102,7 +111,7 @@ def packed(points: Corpus, engine: Engine) -> Corpus:
 def tiles(
     points: Bags, others: Bags, *, by_product: bool = True
 ) -> Iterator[tuple[slice, Array, Columns]]:
-    """Each slice of ``points``, with its squared distances and its columns."""
+    """For each run of ``points``: its slice, its squared distances to ``others``, its columns."""
     for span, squared in distance_tiles(points.instances, others.instances, by_product=by_product):
         yield span, squared, {name: values[span] for name, values in points.columns.items()}
 
@@ -145,7 +154,7 @@ DENSER = Measure(_least_to_denser, np.minimum, np.inf)
 """The squared distance to the nearest point of a higher ``density``; infinite if there is none."""
 
 
-# Density peaks among all points, in tiles: quadratic time, but no n-by-n matrix.
+# Exact selection, in tiles: quadratic time, but no n-by-n matrix.
 # A task measures its points against themselves and all later points, and reports for both sides.
 
 _FEWEST_POINTS_PER_TASK, _MOST_TASKS = 1024, 128
@@ -182,7 +191,7 @@ def exact_peaks(
 
 
 def _measure_onwards(measure: Measure, corpus: Corpus, points: Bags) -> Array:
-    """A value for every point of the corpus."""
+    """The measure between ``points`` and themselves or later ones, for the whole corpus."""
     found, own = np.full(len(corpus), measure.start), points.columns["position"]
     found[own] = measured(measure, points, points)[0]
     for later in _points_from(own[-1] + 1, corpus):
@@ -198,7 +207,7 @@ def _points_from(first: int, corpus: Corpus) -> Iterator[Bags]:
         first -= shard.n_bags
 
 
-# Density peaks at linear cost, with every point in the running.
+# Approximate selection: linear time, and every point still competes.
 # Densities are estimated against a sample of anchors. A point's separation is bounded from above
 # by the nearest denser anchor. Each round then measures the separation of the points with the
 # highest bounds on their score, and those points tighten everyone else's bound in turn.
@@ -210,13 +219,13 @@ _SHORTLIST = 4
 
 
 @dataclass(frozen=True)
-class _Report:
-    """What a pass learns from one shard."""
+class _BlockResult:
+    """What a pass of approximate selection learns from one block."""
 
     saved: Shard
     """The columns ``density`` and ``bound`` of its points."""
     leaders: Bags
-    """Its unmeasured points with the highest bounds on their score."""
+    """Its points with the highest bounds on their score, of those not yet measured."""
     separation: Array
     """The separation of the round's candidates from its points."""
 
@@ -274,7 +283,7 @@ def approximate_peaks(
 
 
 def _estimate_squared_diameter(points: Corpus, anchors: Bags, engine: Engine) -> float:
-    """Hop from a few points to the farthest from each, and again; no hop is shorter."""
+    """A lower bound, from hopping from a few points to the farthest from each, repeatedly."""
     probes = anchors.take(np.arange(0, len(anchors), max(len(anchors) // N_PROBES, 1)))
     for _ in range(N_SWEEPS - 1):
         _, positions = _sweep(points, probes, engine)
@@ -283,6 +292,7 @@ def _estimate_squared_diameter(points: Corpus, anchors: Bags, engine: Engine) ->
 
 
 def _sweep(points: Corpus, probes: Bags, engine: Engine) -> tuple[Array, Array]:
+    """For each probe, the squared distance to the farthest point, and that point's position."""
     task = partial(_farthest_in_shard, probes)
     found = list(engine.map("selection: diameter", task, points.shards))
     squared, positions = (np.array(part) for part in zip(*found, strict=True))
@@ -295,6 +305,7 @@ def _farthest_in_shard(probes: Bags, points: Bags) -> tuple[Array, Array]:
 
 
 def _among_themselves(squared_cutoff: float, anchors: Bags) -> Bags:
+    """The anchors with the column ``density``, measured among the anchors alone."""
     total, _ = measured(density_with(squared_cutoff), anchors, anchors)
     return anchors.with_columns(density=total / max(len(anchors) - 1, 1))
 
@@ -306,10 +317,11 @@ def _estimate(
     squared_cutoff: float,
     ceiling: float,
     points: Bags,
-) -> _Report:
-    """A density is the mean weight of the anchors.
+) -> _BlockResult:
+    """The first pass: each point's mean weight of the anchors, and a bound on its separation.
 
-    An anchor keeps its own: rounded anew, two copies could each find the other denser.
+    An anchor keeps the density that it has. Rounded anew, two copies could each find the other
+    denser.
     """
     density, least = np.empty((2, len(points)))
     for span, squared, rows in tiles(points, anchors):
@@ -325,20 +337,22 @@ def _estimate(
     return _report(scratch, n_leaders, points, np.empty(0))
 
 
-def _tighten(scratch: Scratch, n_leaders: int, candidates: Bags, points: Bags) -> _Report:
+def _tighten(scratch: Scratch, n_leaders: int, candidates: Bags, points: Bags) -> _BlockResult:
+    """A later pass: measure the candidates' separation, and lower the points' bounds by them."""
     to_candidates, separation = map(np.sqrt, measured(DENSER, points, candidates))
     bound = np.minimum(to_candidates, points.columns["bound"])
     bound[np.isin(points.columns["position"], candidates.columns["position"])] = np.nan
     return _report(scratch, n_leaders, points.with_columns(bound=bound), separation)
 
 
-def _report(scratch: Scratch, n_leaders: int, points: Bags, separation: Array) -> _Report:
+def _report(scratch: Scratch, n_leaders: int, points: Bags, separation: Array) -> _BlockResult:
     columns = {name: points.columns[name] for name in ("density", "bound")}
     saved = scratch.save(Bags.of_rows(np.empty((len(points), 0)), **columns))
-    return _Report(saved, _leaders(points, n_leaders), separation)
+    return _BlockResult(saved, _leaders(points, n_leaders), separation)
 
 
-def _combine(reports: Iterable[_Report], n_leaders: int) -> tuple[list[Shard], Bags, Array]:
+def _combine(reports: Iterable[_BlockResult], n_leaders: int) -> tuple[list[Shard], Bags, Array]:
+    """All blocks' saved columns, the leaders among all points, and the candidates' separation."""
     reports = iter(reports)
     first = next(reports)
     saved, leaders, separation = [first.saved], first.leaders, first.separation
@@ -350,7 +364,10 @@ def _combine(reports: Iterable[_Report], n_leaders: int) -> tuple[list[Shard], B
 
 
 def _leaders(points: Bags, count: int) -> Bags:
-    """Bounds only fall, so the leaders of a shortlist that stay above the rest lead all points."""
+    """`_leaders_in_turn`, but on a shortlist where that gives the same points.
+
+    Bounds only fall, so the leaders of a shortlist that stay above the rest lead all points.
+    """
     scores = np.nan_to_num(_score_bounds(points), nan=-1.0)
     order, n_listed = np.argsort(-scores, kind="stable"), _SHORTLIST * count
     if 2 * n_listed < len(points):
@@ -361,10 +378,10 @@ def _leaders(points: Bags, count: int) -> Bags:
 
 
 def _leaders_in_turn(points: Bags, count: int) -> tuple[Bags, float]:
-    """The best by their bound, in the order of their positions; and the last one's score.
+    """The ``count`` points with the highest bounds on their score, and the lowest of those.
 
-    Each leader lowers the bounds around it before the next is chosen. Otherwise the copies of
-    one point, or one tight cluster, would take up a whole round.
+    Each leader lowers the bounds around it before the next is chosen. Otherwise the copies of one
+    point, or one tight cluster, would take up a whole round.
     """
     bound = points.columns["bound"].copy()
     unchosen = ~np.isnan(bound)  # A point that has been measured has the bound NaN.

@@ -94,10 +94,8 @@ class ISK(BagEmbedding):
         size = SampleSize(self.sample_size, SAMPLE_SIZE, least=self.psi or DEFAULT_PSI)
         pool = sample_instances(corpus, size, seed, engine)
         psi = capped("psi", self.psi, len(pool), "instances", DEFAULT_PSI)
-        if 8 * psi * int(self.t) > BLOCK_BYTES:
-            raise InputError(
-                f"psi times t must be at most {BLOCK_BYTES // 8:,}. Lower one of them."
-            )
+        _check_size(psi, int(self.t))
+
         random = generator(seed, "draws")
         draws = np.array([random.choice(len(pool), psi, replace=False) for _ in range(self.t)])
         drawn, draws = np.unique(draws, return_inverse=True)
@@ -111,11 +109,12 @@ class ISK(BagEmbedding):
         return np.concatenate([self._shares(few, weights) for few in self._few_at_a_time(bags)])
 
     def _few_at_a_time(self, bags: Bags) -> Iterator[Bags]:
-        """An instance's cells can take far more room than its features."""
+        """The bags in small runs, since an instance's cells can far outgrow its features."""
         cuts = cut_points(32 * len(self.draws_) * bags.sizes, BLOCK_BYTES)
         return (bags.between(*cut) for cut in pairwise(cuts))
 
     def _occupancy(self, bags: Bags) -> Matrix:
+        """Each bag's weight in each cell of each draw, scaled to length 1."""
         pooling, in_cell = self._memberships(bags)
         vectors = as_csr(pooling @ in_cell)
         vectors.data /= np.repeat(_lengths(vectors), np.diff(vectors.indptr))
@@ -127,7 +126,7 @@ class ISK(BagEmbedding):
         return pooling.data * (in_cell @ weights) / np.where(lengths, lengths, 1)[bags.owners]
 
     def _memberships(self, bags: Bags) -> tuple[Any, Any]:
-        """As CSR: each bag's weights for its instances, and each instance's cells."""
+        """As CSR: ``(n_bags, n_instances)`` weights, and ``(n_instances, n_cells)`` ones."""
         centres = Schema.of(bags.instances).convert(self.centres_)
         is_text = self.distance_ == "text"
         cells = cells_of(bags.instances, centres, self.draws_, per_coordinate=is_text)
@@ -141,6 +140,11 @@ class ISK(BagEmbedding):
         starts = np.arange(n_instances + 1) * n_draws
         in_cell = csr(np.ones(cells.size), cells.ravel(), starts, self.draws_.size)
         return csr(weights, np.arange(n_instances), bags.offsets, n_instances), in_cell
+
+
+def _check_size(psi: int, t: int) -> None:
+    if 8 * psi * t > BLOCK_BYTES:
+        raise InputError(f"psi times t must be at most {BLOCK_BYTES // 8:,}. Lower one of them.")
 
 
 def _lengths(rows: Matrix) -> Array:

@@ -11,6 +11,7 @@ from tami_dask.data.errors import InputError, inform
 from tami_dask.engine.corpus import Corpus
 from tami_dask.engine.engine import Engine
 from tami_dask.engine.executors import quiet_on_one_thread
+from tami_dask.engine.shards import Shard
 from tami_dask.kernels.compiled import plain
 from tami_dask.kernels.fisher import add_gradients
 from tami_dask.kernels.residuals import normalised
@@ -19,6 +20,8 @@ from tami_dask.methods.samples import SampleSize, capped, check_optional_count, 
 
 SAMPLE_SIZE = 10_000
 WIDEST_UNREDUCED, DEFAULT_DIMENSIONS = 1024, 256
+MOST_COLUMNS = 2**14
+"""Only the columns with the largest sums of squares are projected, which bounds the axes' size."""
 _TILE_ENTRIES = 2**20
 
 
@@ -54,6 +57,8 @@ class MiFV(BagEmbedding):
     """
 
     name = "mifv"
+    columns_: Array | None
+    axes_: Array | None
 
     def __init__(
         self,
@@ -83,16 +88,9 @@ class MiFV(BagEmbedding):
         if len(sample) < 2:
             raise InputError("A Gaussian mixture needs at least two instances.")
         count = capped("n_components", self.n_components, len(sample), "instances")
-        width, saved = corpus.schema.n_features, engine.scratch.save(sample)
-        self.columns_ = self.axes_ = None
-        n_dimensions = self.dimensions_for(width)
-        is_wide = n_dimensions < width
-        n_rows = len(sample) + (min(width, MOST_COLUMNS) if is_wide else 0)
-        engine.require_memory(32 * n_rows * n_dimensions, "The mixture", "lower n_dimensions")
-        if is_wide:
-            reduce = partial(_learn_projection, n_dimensions, seed)
-            self.columns_, self.axes_ = engine.apply("projection", reduce, saved)
-            inform(f"Projected the {width:,} features on {self.axes_.shape[1]} dimensions.")
+        saved = engine.scratch.save(sample)
+
+        self.columns_, self.axes_ = self._projection(saved, corpus.schema.n_features, engine, seed)
         fit = partial(_fit_mixture, count, self.variance_floor, seed, self.columns_, self.axes_)
         self.weights_, self.means_, self.deviations_ = engine.apply("mixture", fit, saved)
 
@@ -112,9 +110,34 @@ class MiFV(BagEmbedding):
         is_wide = width > (self.n_dimensions or WIDEST_UNREDUCED)
         return (self.n_dimensions or DEFAULT_DIMENSIONS) if is_wide else width
 
+    def _projection(
+        self, sample: Shard, width: int, engine: Engine, seed: int
+    ) -> tuple[Array, Array] | tuple[None, None]:
+        """``columns_`` and ``axes_``. Both are None if the instances are narrow enough."""
+        n_dimensions = self.dimensions_for(width)
+        is_wide = n_dimensions < width
+        n_rows = sample.n_bags + (min(width, MOST_COLUMNS) if is_wide else 0)
+        engine.require_memory(32 * n_rows * n_dimensions, "The mixture", "lower n_dimensions")
+        if not is_wide:
+            return None, None
+        learn = partial(_learn_projection, n_dimensions, seed)
+        columns, axes = engine.apply("projection", learn, sample)
+        inform(f"Projected the {width:,} features on {axes.shape[1]} dimensions.")
+        return columns, axes
+
 
 def _learn_projection(n_dimensions: int, seed: int, sample: Bags) -> tuple[Array, Array]:
-    return learn_projection(sample.instances, n_dimensions, seed)
+    """The columns that are read, and the ``(n_columns, n_dimensions)`` axes."""
+    from sklearn.utils.extmath import randomized_svd
+
+    columns, narrow = used_columns(sample.instances)
+    narrow = narrow.astype(np.float64)
+    kept = np.sort(np.argsort(-(narrow**2).sum(axis=0), kind="stable")[:MOST_COLUMNS])
+    rank = min(n_dimensions, narrow.shape[0], len(kept))
+    _, lengths, axes = randomized_svd(narrow[:, kept], rank, n_iter=3, random_state=seed % 2**32)
+    # Along an axis that the sample does not span, only rounding would speak.
+    spanned = max(int((lengths > 1e-6 * lengths[0]).sum()), 1)
+    return columns[kept], np.ascontiguousarray(axes[:spanned].T, dtype=sample.instances.dtype)
 
 
 def _projected(rows: Matrix, columns: Array | None, axes: Array | None) -> Array:
@@ -124,6 +147,7 @@ def _projected(rows: Matrix, columns: Array | None, axes: Array | None) -> Array
 def _fit_mixture(
     count: int, floor: float, seed: int, columns: Array | None, axes: Array | None, sample: Bags
 ) -> tuple[Array, Array, Array]:
+    """The weights, means and standard deviations of ``count`` diagonal Gaussians."""
     from sklearn.mixture import GaussianMixture
 
     rows = _projected(sample.instances, columns, None if axes is None else axes.astype(np.float64))
@@ -142,21 +166,3 @@ def _fit_mixture(
     with quiet_on_one_thread():
         mixture.fit(rows)
     return mixture.weights_, centre + unit * mixture.means_, unit * np.sqrt(mixture.covariances_)
-
-
-MOST_COLUMNS = 2**14
-"""Only the columns with the largest sums of squares take part, which bounds the axes' size."""
-
-
-def learn_projection(rows: Matrix, n_dimensions: int, seed: int) -> tuple[Array, Array]:
-    """The columns that are read, and the ``(n_columns, n_dimensions)`` axes."""
-    from sklearn.utils.extmath import randomized_svd
-
-    columns, narrow = used_columns(rows)
-    narrow = narrow.astype(np.float64)
-    kept = np.sort(np.argsort(-(narrow**2).sum(axis=0), kind="stable")[:MOST_COLUMNS])
-    rank = min(n_dimensions, narrow.shape[0], len(kept))
-    _, lengths, axes = randomized_svd(narrow[:, kept], rank, n_iter=3, random_state=seed % 2**32)
-    # Along an axis that the sample does not span, only rounding would speak.
-    spanned = max(int((lengths > 1e-6 * lengths[0]).sum()), 1)
-    return columns[kept], np.ascontiguousarray(axes[:spanned].T, dtype=rows.dtype)

@@ -1,27 +1,64 @@
-"""MILES: multi-instance learning via embedded instance selection."""
+"""MILES: multi-instance learning via embedded instance selection. MILDM shares its mapping."""
 
+from abc import ABC
 from types import MappingProxyType
 from typing import Any
 
 import numpy as np
 
+from tami_dask.data.bags import Array, Bags, Matrix
+from tami_dask.data.checks import check_positive, check_seed
 from tami_dask.engine.corpus import Corpus
 from tami_dask.engine.engine import Engine
-from tami_dask.methods.concepts import ConceptEmbedding
-from tami_dask.methods.samples import SampleSize, sample_instances
+from tami_dask.kernels.rows import Moments
+from tami_dask.methods.base import BagEmbedding
+from tami_dask.methods.proximity import nearest, with_table
+from tami_dask.methods.samples import SampleSize, check_optional_count, sample_instances
 
 SMALLEST_SAMPLE, LARGEST_SAMPLE = 1_000, 10_000
 MOST_ENTRIES = 4_000_000
-"""Of all vectors together: even in float64 they then go to the exact solver."""
+"""The entries of all vectors together. Even in float64, so many go to the exact solver."""
+
+
+class ConceptEmbedding(BagEmbedding, ABC):
+    """For each instance ``p`` in ``concepts_``, a bag's largest ``exp(-gamma·‖x - p‖²)``."""
+
+    gamma: Any
+    sample_size: int | None
+    concepts_: Bags
+    gamma_: float
+
+    def check_parameters(self) -> None:
+        if self.gamma != "scale":
+            check_positive("gamma, unless it is 'scale',", self.gamma)
+        check_optional_count("sample_size", self.sample_size)
+        check_seed(self.random_state)
+
+    def with_shared_work(self, corpus: Corpus, engine: Engine) -> Corpus:
+        return with_table(corpus, engine)
+
+    def transform_block(self, bags: Bags) -> Matrix:
+        return similarity(bags, self.concepts_, self.gamma_)
+
+    @property
+    def instances_(self) -> Matrix:
+        return self.concepts_.instances
+
+    def gamma_for(self, sample: Bags) -> float:
+        """The parameter ``gamma`` as a number, with "scale" measured on ``sample``."""
+        if self.gamma != "scale":
+            return float(self.gamma)
+        variance = float(Moments.of(sample.instances).variances.sum())
+        return 1 / variance if variance > np.finfo(np.float64).tiny else 1.0
 
 
 class MILES(ConceptEmbedding):
-    """Map each bag to its likeness to every training instance; an L1 penalty then picks a few.
+    """Map each bag to its similarity to every training instance; an L1 penalty then picks a few.
 
     Parameters
     ----------
     gamma : "scale" or float
-        The likeness is ``exp(-gamma · distance²)``. "scale" is 1 over the sum of the features'
+        The similarity is ``exp(-gamma · distance²)``. "scale" is 1 over the sum of the features'
         variances.
     sample_size : int or None
         The most instances, and so the longest vector. None is as many as keep all vectors within
@@ -66,3 +103,11 @@ class MILES(ConceptEmbedding):
 
 def default_sample_size(n_bags: int) -> int:
     return int(np.clip(MOST_ENTRIES // n_bags, SMALLEST_SAMPLE, LARGEST_SAMPLE))
+
+
+def similarity(bags: Bags, concepts: Bags, gamma: float) -> Array:
+    """``(n_bags, n_concepts)``: the RBF similarity of each bag's nearest instance."""
+    exponents = nearest(bags, concepts)
+    with np.errstate(over="ignore"):  # Infinitely far is simply 0.
+        exponents *= -gamma
+    return np.exp(exponents, out=exponents)

@@ -68,6 +68,7 @@ def _signed_roots(values: Array, totals: Array) -> Array:
 
 
 def _extremes(bags: Bags) -> Matrix:
+    """``(n_bags, 2 * n_features)``: each feature's minimum in the bag, then its maximum."""
     rows, width = bags.instances, bags.instances.shape[1]
     if isinstance(rows, np.ndarray):
         return np.hstack([f.reduceat(rows, bags.offsets[:-1]) for f in (np.minimum, np.maximum)])
@@ -84,7 +85,7 @@ def _extremes(bags: Bags) -> Matrix:
 
 
 def _medians(sample: Bags) -> Matrix:
-    """Of two middle values the lower, which is exact in any dtype."""
+    """The extremes' medians as one row. Of two middle values the lower, exact in any dtype."""
     extremes, middle = _extremes(sample), (len(sample) - 1) // 2
     if isinstance(extremes, np.ndarray):
         return np.sort(extremes, axis=0)[middle : middle + 1].copy()

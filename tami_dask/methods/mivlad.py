@@ -70,6 +70,7 @@ class MiVLAD(BagEmbedding):
         check_width(count, corpus, "centres")
         width = min(corpus.schema.n_features, sample.instances.size)  # The columns in use, at most.
         engine.require_memory(48 * count * width, "k-means", "lower n_centres")
+
         cluster = partial(_k_means, count, seed)
         self.centres_ = engine.apply("k-means", cluster, engine.scratch.save(sample))
 
@@ -86,6 +87,7 @@ class MiVLAD(BagEmbedding):
 
 
 def _k_means(count: int, seed: int, sample: Bags) -> Matrix:
+    """``(count, n_features)`` centres. Sparse ones keep only their largest entries."""
     from sklearn.cluster import KMeans
 
     def centres_of(rows: Matrix) -> Array:

@@ -1,7 +1,7 @@
-"""How near bags come to reference points and bags.
+"""Distances from bags to reference instances and reference bags.
 
-These distances do not depend on a fold. For a small corpus `with_table` measures them all once,
-and bags that carry their row of that table look them up.
+They do not depend on a fold. For a small corpus `with_table` measures them all once, and bags that
+carry their row of that table look them up.
 """
 
 import numpy as np
@@ -22,6 +22,7 @@ _MOST_INSTANCES_FOR_TABLE = 20_000
 
 
 def with_table(corpus: Corpus, engine: Engine) -> Corpus:
+    """The corpus with the columns `TABLE` and `FIRST_ROW`, if it is small enough for them."""
     if corpus.nbytes > BLOCK_BYTES:
         return corpus
     for name, values in engine.apply("distances", _table, Joined(corpus.shards)).items():
@@ -30,7 +31,7 @@ def with_table(corpus: Corpus, engine: Engine) -> Corpus:
 
 
 def nearest(bags: Bags, references: Bags) -> Array:
-    """The squared distance from each bag to each instance of the references."""
+    """``(n_bags, n_reference_instances)``: the squared distance of each bag's nearest instance."""
     if TABLE in bags.columns and FIRST_ROW in references.columns:
         shifts = references.columns[FIRST_ROW] - references.offsets[:-1]
         rows = np.repeat(shifts, references.sizes) + np.arange(references.offsets[-1])
@@ -39,7 +40,7 @@ def nearest(bags: Bags, references: Bags) -> Array:
 
 
 def hausdorff(bags: Bags, references: Bags) -> Array:
-    """The average Hausdorff distance from each bag to each reference bag."""
+    """``(n_bags, n_references)`` average Hausdorff distances."""
     if TABLE not in bags.columns or TABLE not in references.columns:
         return average_hausdorff(bags, Schema.of(bags.instances).conform(references))
     inward, outward = (

@@ -16,21 +16,24 @@ from tami_dask.engine.shards import Shard
 from tami_dask.methods.proximity import FIRST_ROW
 
 FEWEST_BAGS = 10
-"""In a sample, however large they are."""
+"""A sample has at least so many bags, however large they are."""
 MOST_QUOTED_CHARACTERS = 1_000
 _COPIES = 6  # A sample is pickled with its task, indexed, and widened to float64.
 
 
 @dataclass(frozen=True)
 class SampleSize:
+    """How many instances or bags a method wants in its sample."""
+
     asked: int | None
     """The user's ``sample_size``, which is taken as it is."""
     default: int
-    """Otherwise this many, or as many as fill a block if that is fewer."""
+    """The size if none was asked for. It is cut to what fits in a block."""
     least: int = 1
-    """But no fewer than these."""
+    """The smallest size that ``default`` is cut to."""
 
     def among(self, available: int, nbytes: int, noun: str, engine: Engine) -> int:
+        """The size to take of ``available`` items, which have ``nbytes`` in all."""
         fitting = available * BLOCK_BYTES // max(nbytes, 1)
         size = int(min(self.asked or max(min(self.default, fitting), self.least), available))
         require_room(
@@ -47,7 +50,7 @@ def require_room(nbytes: int, what: str, setting: str, engine: Engine) -> None:
 
 
 def sample_instances(corpus: Corpus, size: SampleSize, seed: int, engine: Engine) -> Bags:
-    """Bags of one instance, in the corpus's order, every instance being equally likely."""
+    """A uniform sample of the instances, as bags of one instance in the corpus's order."""
     counts, nbytes = instance_counts(corpus, engine)
     starts = offsets_of(counts)
     total = int(starts[-1])
@@ -63,12 +66,13 @@ def sample_instances(corpus: Corpus, size: SampleSize, seed: int, engine: Engine
 
 
 def sample_bags(corpus: Corpus, size: SampleSize, seed: int, engine: Engine) -> Bags:
+    """A uniform sample of whole bags, in the corpus's order."""
     count = size.among(len(corpus), instance_counts(corpus, engine)[1], "bags", engine)
     return engine.gather("sample", corpus, sample_positions(len(corpus), count, seed, "sample"))
 
 
 def instance_counts(corpus: Corpus, engine: Engine) -> tuple[list[int], int]:
-    """The instances in each shard, and the bytes of all. A view only estimates its own size."""
+    """The number of instances in each shard, and the bytes of all, measured by a pass."""
     found = list(engine.map("counting", _count, corpus.shards))
     return [count for count, _ in found], sum(nbytes for _, nbytes in found)
 
@@ -79,14 +83,14 @@ def check_optional_count(name: str, value: object) -> None:
 
 
 def capped(name: str, asked: int | None, available: int, noun: str, default: int = 1) -> int:
-    """How many of something to take. Only a number that was asked for is worth a notice."""
+    """``asked`` or ``default``, but at most ``available``. Cutting ``asked`` gives a notice."""
     if asked is not None and asked > available:
         notify(f"{name}={asked} is capped at the {available} {noun}.")
     return int(min(default if asked is None else asked, available))
 
 
 def check_width(n_sums: int, corpus: Corpus, noun: str) -> None:
-    """For vectors of ``n_sums`` instances side by side, whose indices must fit 32 bits."""
+    """Refuse vectors of ``n_sums`` instances side by side if their indices exceed 32 bits."""
     if n_sums * corpus.schema.n_features >= 2**31:
         raise InputError(f"The vectors would have 2^31 columns or more. Use fewer {noun}.")
 
@@ -94,9 +98,10 @@ def check_width(n_sums: int, corpus: Corpus, noun: str) -> None:
 def ids_and_texts(
     corpus: Corpus, positions: Array, locate: Callable[[Bags], Array], engine: Engine
 ) -> tuple[list[str], list[str] | None]:
-    """Of the bags at ``positions``: the ids, and the text that ``locate`` finds in each, if kept.
+    """The ids of the bags at ``positions``, and the text of one instance of each, if kept.
 
-    These few are read again, so that the passes over all bags need read no text.
+    ``locate`` gives that instance's index in each bag. These few bags are read again, so that the
+    passes over all bags need read no text.
     """
     chosen, ranks = corpus.at(np.sort(positions)), positions.argsort().argsort()
     engine = engine.muted()

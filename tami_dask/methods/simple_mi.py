@@ -30,6 +30,7 @@ class SimpleMI(BagEmbedding):
 
 
 def mean_instances(bags: Bags) -> Matrix:
+    """``(n_bags, n_features)``: each bag's mean, in the instances' dtype and layout."""
     n_instances = int(bags.offsets[-1])
     shares = np.repeat(1 / bags.sizes, bags.sizes)
     averaging = csr(shares, np.arange(n_instances), bags.offsets, n_instances)

@@ -132,6 +132,7 @@ class TAMI(BagEmbedding):
         return corpus.with_column("prototype", np.concatenate(list(found)))
 
     def _prototype_locator(self, corpus: Corpus) -> Callable[[Bags], Array]:
+        """A task that gives the index of the prototype within each bag of a block."""
         skip_empty = corpus.schema.holds_counts if self.skip_empty is None else self.skip_empty
         return partial(_prototype_places, self.mu, skip_empty=skip_empty)
 
@@ -141,7 +142,7 @@ def _prototypes(locate: Callable[[Bags], Array], bags: Bags) -> Bags:
 
 
 def _prototype_places(mu: float, bags: Bags, *, skip_empty: bool) -> Array:
-    """Where in each bag its prototype lies."""
+    """The index of the prototype within each bag."""
     if "prototype" in bags.columns:
         return bags.columns["prototype"]
     if not skip_empty or (may_stand := _not_needlessly_empty(bags)).all():

@@ -19,18 +19,22 @@ from tami_dask.io.matching import in_order_of
 
 @dataclass(frozen=True, eq=False)
 class TrainingSet:
+    """Labelled bags, with each one's class code and group at hand for splitting them."""
+
     corpus: Corpus
     """The labelled bags, with their class codes in the column ``target``."""
     classes: Array
+    """The labels, in the order of their codes."""
     targets: Array
+    """Each bag's class code."""
     shares: Array
-    """Of each class in all the data. A fold or a sample keeps them, and so what is rare."""
+    """Each class's share of all the data. A fold or a sample keeps these, and so what is rare."""
     groups: Array | None = None
     """A number for each bag. Bags that share one stay on one side of every split."""
 
     @classmethod
     def of(cls, corpus: Corpus, y: Any, engine: Engine, groups: Any = None) -> "TrainingSet":
-        """Labels come from ``y``, or without it from the corpus. So do ``groups``."""
+        """The bags that have a label. Without ``y`` or ``groups``, the corpus's own are used."""
         y = in_order_of(corpus, y, "y")
         classes, codes = _stored(corpus, engine) if y is None else encode_labels(y, len(corpus))
         present, targets = np.unique(codes[codes != NO_CLASS], return_inverse=True)
@@ -43,6 +47,7 @@ class TrainingSet:
     def labelling(
         cls, corpus: Corpus, classes: Array, targets: Array, groups: Array | None = None
     ) -> "TrainingSet":
+        """A training set of all the bags of ``corpus``, whose class codes are known."""
         targets = targets.astype(np.int32)
         shares = np.bincount(targets, minlength=len(classes)) / len(targets)
         return cls(corpus.with_column("target", targets), classes, targets, shares, groups)
@@ -59,23 +64,24 @@ class TrainingSet:
         return positive_code(self.classes, self.shares, positive)
 
     def at(self, positions: Array) -> "TrainingSet":
+        """The bags at ``positions``, with the classes and shares of the whole."""
         groups = None if self.groups is None else self.groups[positions]
         corpus, targets = self.corpus.at(positions), self.targets[positions]
         return replace(self, corpus=corpus, targets=targets, groups=groups)
 
     def first(self, n_bags: int) -> "TrainingSet":
-        """About ``n_bags``, as many of each class. Being the first, they lie in few shards."""
+        """About ``n_bags``: the first of each class in equal numbers, which lie in few shards."""
         most = max(n_bags // len(self.classes), 5)
         by_class = [np.flatnonzero(self.targets == c)[:most] for c in range(len(self.classes))]
         return self.at(np.sort(np.concatenate(by_class)))
 
     def in_memory(self) -> "TrainingSet":
-        """Loaded once, as a single block."""
+        """The same bags, loaded as a single block."""
         block = MemoryShard(Joined(self.corpus.shards).load())
         return replace(self, corpus=self.corpus.with_shards([block]))
 
     def classes_of(self, test: Corpus, engine: Engine) -> "TrainingSet":
-        """The labelled bags of a test set, under these classes."""
+        """The labelled bags of a test set, with this training set's class codes."""
         classes, codes = _stored(test, engine)
         if len(classes) == 0:
             raise InputError(
@@ -92,6 +98,7 @@ class TrainingSet:
         return self.labelling(_labelled(test, codes, "test bags"), self.classes, targets)
 
     def class_weights(self, class_weight: Any) -> Array:
+        """A weight for each class code, from the parameter ``class_weight``."""
         if class_weight == "balanced":
             balanced: Array = self.counts.sum() / (len(self.counts) * self.counts)
             return balanced
@@ -107,7 +114,7 @@ def are_rare(shares: Array) -> Array:
 
 
 def positive_code(classes: Array, shares: Array, positive: Any) -> int | None:
-    """Of two classes: the one named ``positive``, else a rare one, else the last."""
+    """The code of the class ``positive``, else of a rare one, else 1. None for many classes."""
     if len(classes) > 2 and positive is not None:
         raise InputError(
             f"positive is for two classes, but there are {len(classes)}. Leave it out."
@@ -117,6 +124,23 @@ def positive_code(classes: Array, shares: Array, positive: Any) -> int | None:
     if positive is not None:
         return _code_named_by("positive", classes, positive)
     return 0 if are_rare(shares)[0] else 1
+
+
+def targets_of(corpus: Corpus, engine: Engine) -> Array:
+    """The column ``target`` of a training corpus, or of its vectors."""
+    return np.concatenate(list(engine.map("labels", _targets, corpus.shards)))
+
+
+def check_class_weight(class_weight: Any) -> None:
+    if isinstance(class_weight, Mapping):
+        for label, weight in class_weight.items():
+            check_positive(f"The class_weight of {label!r}", weight)
+    elif class_weight is not None and not (
+        isinstance(class_weight, str) and class_weight == "balanced"
+    ):
+        raise InputError(
+            f"class_weight must be None, 'balanced' or a weight per class, not {class_weight!r}."
+        )
 
 
 def _code_named_by(setting: str, classes: Array, label: Any) -> int:
@@ -134,7 +158,7 @@ def _code_of(classes: Array, label: Any) -> int | None:
 
 
 def _group_numbers(corpus: Corpus, groups: Any, is_labelled: Array, engine: Engine) -> Array | None:
-    """For the labelled bags. None if no two of them share a group."""
+    """A group number for each labelled bag. None if no two of them share a group."""
     if groups is not None:
         names = spell_all(in_order_of(corpus, groups, "groups"))
     elif corpus.has_groups:
@@ -152,12 +176,8 @@ def _group_numbers(corpus: Corpus, groups: Any, is_labelled: Array, engine: Engi
     return numbers if np.bincount(numbers).max() > 1 else None
 
 
-def targets_of(corpus: Corpus, engine: Engine) -> Array:
-    """The column ``target`` of a training corpus, or of its vectors."""
-    return np.concatenate(list(engine.map("labels", _targets, corpus.shards)))
-
-
 def _stored(corpus: Corpus, engine: Engine) -> tuple[Array, Array]:
+    """The corpus's own classes, and each bag's code."""
     if not corpus.classes.names:
         return np.empty(0), np.full(len(corpus), NO_CLASS)
     found = engine.map_column("labels", corpus.classes.encode, corpus, "labels")
@@ -173,15 +193,3 @@ def _labelled(corpus: Corpus, codes: Array, noun: str) -> Corpus:
 
 def _targets(bags: Bags) -> Array:
     return bags.columns["target"]
-
-
-def check_class_weight(class_weight: Any) -> None:
-    if isinstance(class_weight, Mapping):
-        for label, weight in class_weight.items():
-            check_positive(f"The class_weight of {label!r}", weight)
-    elif class_weight is not None and not (
-        isinstance(class_weight, str) and class_weight == "balanced"
-    ):
-        raise InputError(
-            f"class_weight must be None, 'balanced' or a weight per class, not {class_weight!r}."
-        )

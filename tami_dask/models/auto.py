@@ -1,22 +1,29 @@
-"""The choice among methods."""
+"""`Auto`, which chooses among methods, and `Blend`, which it makes of several good ones."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from sklearn.base import clone
 
+from tami_dask.data.bags import Bags, Matrix
 from tami_dask.data.checks import check_choice, check_count
+from tami_dask.engine.engine import Engine
 from tami_dask.methods.bamic import Bamic
+from tami_dask.methods.base import FittedEmbedding
 from tami_dask.methods.isk import ISK
 from tami_dask.methods.mifv import MiFV
 from tami_dask.methods.miles import MILES
 from tami_dask.methods.min_max import MinMax
 from tami_dask.methods.simple_mi import SimpleMI
 from tami_dask.methods.tami import TAMI
-from tami_dask.models.base import Trainable
-from tami_dask.models.blend import Blend
+from tami_dask.methods.training_set import TrainingSet
+from tami_dask.models.base import BagModel, Trainable
 from tami_dask.models.classifier import BagClassifier
-from tami_dask.models.selection import BASELINE, Result, Selection
+from tami_dask.models.selection import BASELINE, CandidateResult, Selection
+from tami_dask.models.validation import Validation
 from tami_dask.models.witness import Witness
+from tami_dask.solvers.problem import LinearModel
 
 _N_SUMS, _MOST_COLUMNS = 30, 2**22
 
@@ -100,18 +107,91 @@ class Auto(Selection):
                 model.set_params(scale_instances=True)
         return models
 
-    def finalists(self, ranked: list[Result]) -> list[Result]:
-        """The best, and those that the held-out bags cannot tell from it."""
+    def finalists(self, ranked: list[CandidateResult]) -> list[CandidateResult]:
+        """The best candidate, and those whose loss is within two standard errors of its own."""
 
-        def is_close(result: Result) -> bool:
+        def is_close(result: CandidateResult) -> bool:
             gaps = result.losses - ranked[0].losses
             return bool(result.slope > 0 and gaps.mean() <= 2 * gaps.std() / np.sqrt(len(gaps)))
 
         return [ranked[0], *filter(is_close, ranked[1:])][: self.max_members]
 
-    def combined(self, models: list[Trainable], results: list[Result]) -> Trainable:
-        """The mean of their log-odds."""
-        if len(models) == 1:
-            return models[0]
-        factors = [result.slope / len(results) for result in results]
-        return Blend(models, factors, positive=self.positive)
+    def factors(self, chosen: list[CandidateResult]) -> list[float]:
+        """Those that make a blend's score the mean of its members' log-odds."""
+        return [result.slope / len(chosen) for result in chosen] if len(chosen) > 1 else [1.0]
+
+    def combined(self, models: list[Trainable], factors: list[float]) -> Trainable:
+        return Blend(models, factors, positive=self.positive) if len(models) > 1 else models[0]
+
+
+class Blend(Trainable):
+    """A weighted sum of a few models' scores. `Auto` makes one where several are about as good.
+
+    The fitted models are in ``members_``.
+    """
+
+    name = "blend"
+    method_: "MemberScores"
+
+    def __init__(
+        self,
+        models: Sequence[BagModel] = (),
+        factors: Sequence[float] = (),
+        *,
+        positive: Any = None,
+        threshold: str | None = "auto",
+        probability: bool = False,
+        random_state: Any = None,
+    ) -> None:
+        self.models = models
+        self.factors = factors
+        self.positive = positive
+        self.threshold = threshold
+        self.probability = probability
+        self.random_state = random_state
+
+    @property
+    def members_(self) -> list[BagModel]:
+        return self.method_.members_
+
+    def parameters(self) -> tuple[dict[str, Any], dict[str, Any]]:
+        return {"factors": self.factors}, super().parameters()[1]
+
+    def new_method(self) -> "MemberScores":
+        return MemberScores()
+
+    def fit_uncut(
+        self,
+        training: TrainingSet,
+        engine: Engine,
+        validation: Validation | None,  # noqa: ARG002
+    ) -> None:
+        method = self.new_method()
+        method.members_ = [
+            clone(model).set_params(threshold=None).train(training, engine) for model in self.models
+        ]
+        method.schema_ = training.corpus.schema.without_texts()
+        n_scores = len(training.classes) if len(training.classes) > 2 else 1
+        self.method_ = method
+        self.classifier_ = LinearModel(np.kron(self.factors, np.eye(n_scores)), np.zeros(n_scores))
+        self.solver_ = self.n_epochs_ = None
+
+
+class MemberScores(FittedEmbedding):
+    """The embedding of a `Blend`: a bag's vector is the scores of each member in turn."""
+
+    members_: list[BagModel]
+
+    def transform_block(self, bags: Bags) -> Matrix:
+        return np.hstack([member.scores_of(bags) for member in self.members_])
+
+    def state(self, *, keep_text: bool = True) -> dict[str, Any]:  # noqa: ARG002
+        """Nothing of its own: the members are saved as models."""
+        return {"idf_": None, "scales_": None}
+
+    @property
+    def bytes_per_vector(self) -> int:
+        return 8 * self.n_outputs + max(m.method_.bytes_per_vector for m in self.members_)
+
+    def could_be_float32(self) -> bool:
+        return all(member.method_.could_be_float32() for member in self.members_)

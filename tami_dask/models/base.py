@@ -1,4 +1,9 @@
-"""What all classifiers share: a method makes vectors, and a classifier turns them into scores."""
+"""What all classifiers share: a method makes vectors, and a classifier turns them into scores.
+
+`BagModel` is the interface of scikit-learn, with saving and explaining. `Trainable` adds the
+training of a single model: fit it, and then place its cut and fit its probabilities on held-out
+bags. The other kind of `BagModel`, a `Selection`, chooses among those.
+"""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
@@ -22,7 +27,7 @@ from tami_dask.io.matching import in_order_of
 from tami_dask.methods.base import FittedEmbedding
 from tami_dask.methods.training_set import TrainingSet, are_rare, check_class_weight
 from tami_dask.models.calibration import Calibration, HeldOutScores
-from tami_dask.models.cuts import Goal, check_threshold
+from tami_dask.models.cuts import CutGoal, check_threshold
 from tami_dask.models.explanation import Explanation, explain
 from tami_dask.models.metrics import Scores, decide, sign_of
 from tami_dask.models.quality import beats_chance, figures_of, warnings_about
@@ -43,6 +48,8 @@ SVM_PARAMETERS = (
 )
 """The parameters that models share, and that ``--set`` knows as ``svm.NAME``."""
 _BAGS_TRIED = 1_000
+"""How many of its own training bags a model is checked on, if none were held out."""
+_ENOUGH_FOR_FIGURES, _ENOUGH_FOR_A_TRIAL = 400, 1_500
 
 
 def _asked_for_probabilities(model: "BagModel") -> bool:
@@ -52,6 +59,8 @@ def _asked_for_probabilities(model: "BagModel") -> bool:
 
 
 class BagModel(ClassifierMixin, BaseEstimator, ABC):
+    """A classifier of bags: ``classifier_`` scores the vectors that ``method_`` makes."""
+
     classifier_class: ClassVar[type[VectorClassifier]] = LinearModel
     """The type of ``classifier_``."""
 
@@ -72,18 +81,18 @@ class BagModel(ClassifierMixin, BaseEstimator, ABC):
     """What was taken off each column of the SVM's own scores."""
     calibration_: Calibration | None
     held_out_: dict[str, Any] | None
-    """The figures on held-out training bags, if there were any."""
+    """The metrics on held-out training bags, if there were any."""
     warnings_: list[str] | None
-    """What those bags showed to be wrong with the model. It is not saved."""
+    """What those metrics show to be wrong with the model. It is not saved."""
     search_: list[dict[str, Any]] | None
     """What was tried, if a search chose this model."""
 
     @abstractmethod
     def train(self, training: TrainingSet, engine: Engine, *, assess: bool = False) -> Self:
-        """Set all of the attributes that end in an underscore.
+        """Fit on a training set, and set all of the attributes that end in an underscore.
 
-        With ``assess``, bags are held out for the figures alone, unless the data is large and
-        the model plainly learns from it.
+        ``assess`` holds bags out for ``held_out_`` even if no cut needs them, unless the data is
+        large and the model plainly learns from it.
         """
 
     @property
@@ -164,16 +173,17 @@ class BagModel(ClassifierMixin, BaseEstimator, ABC):
 
     @property
     def method_name(self) -> str:
-        """As ``--method`` takes it."""
+        """The name that ``--method`` takes."""
         return own_name(self)
 
     def parameters(self) -> tuple[dict[str, Any], dict[str, Any]]:
-        """The method's, and those in `SVM_PARAMETERS`."""
+        """Two dicts: the method's parameters, and those in `SVM_PARAMETERS`."""
         given = self.get_params(deep=False)
         of_svm = {key: given.pop(key) for key in SVM_PARAMETERS if key in given}
         return given, of_svm
 
     def check_parameters(self) -> None:
+        """Raise `InputError` for a bad setting, before any data is read."""
         check_class_weight(self.class_weight)
         check_threshold(self.threshold)
         check_choice("probability", self.probability, [False, True])
@@ -187,9 +197,9 @@ class BagModel(ClassifierMixin, BaseEstimator, ABC):
         return corpus
 
     def check_data(self, training: TrainingSet, engine: Engine) -> None:  # noqa: ARG002
-        """Once for a data set, however many folds follow: raise or say what does not suit it."""
+        """Raise, or give a notice, if the data does not suit the model. Folds do not repeat it."""
         training.class_weights(self.class_weight)
-        Goal.of(self.threshold, self.positive, training)
+        CutGoal.of(self.threshold, self.positive, training)
 
     def fit_corpus(
         self,
@@ -206,12 +216,12 @@ class BagModel(ClassifierMixin, BaseEstimator, ABC):
         self.train(training, engine, assess=assess)
         if self.warnings_ is None:
             self.warnings_ = self._warnings_on_own_bags(training, engine)
-        for doubt in self.warnings_:
-            notify(doubt)
+        for warning in self.warnings_:
+            notify(warning)
         return self
 
     def scores_of(self, bags: Bags) -> Array:
-        """``(n_bags, n_scores)``, for a block of a conformed corpus."""
+        """``(n_bags, n_scores)`` scores for a block of a conformed corpus."""
         return self.classifier_.scores(self.method_.vectors_of(bags))
 
     def score_blocks(
@@ -225,7 +235,7 @@ class BagModel(ClassifierMixin, BaseEstimator, ABC):
         return engine.map("predictions", partial(_score, self), blocks)
 
     def _warnings_on_own_bags(self, training: TrainingSet, engine: Engine) -> list[str]:
-        """Doing well on them proves nothing, but doing badly does."""
+        """Warnings from a few training bags. A good fit proves nothing, but a bad one does."""
         few = training.first(_BAGS_TRIED)
         blocks = self.score_blocks(few.corpus, engine.without_checkpoints().muted())
         margins = np.concatenate([scores for _, scores in blocks])
@@ -240,35 +250,24 @@ class BagModel(ClassifierMixin, BaseEstimator, ABC):
             yield from (scores for _, scores in self.score_blocks(corpus, engine))
 
 
-def own_name(method: object) -> str:
-    """Not an inherited one: a subclass would be loaded as its parent."""
-    if "name" not in vars(type(method)):
-        raise InputError(f"{type(method).__name__} is no registered method, so it cannot be saved.")
-    return vars(type(method))["name"]
-
-
-def _score(model: BagModel, bags: Bags) -> tuple[Array, Array]:
-    return bags.columns["ids"], model.scores_of(bags)
-
-
-_ENOUGH_FOR_FIGURES, _ENOUGH_FOR_A_TRIAL = 400, 1_500
-
-
 class Trainable(BagModel):
+    """A model with fixed settings. A subclass writes `new_method` and `fit_uncut`."""
+
     holds_bags_out: ClassVar[bool] = False
-    """Whether `fit_uncut` gives held-out scores unasked."""
+    """Whether `fit_uncut` returns held-out scores even without a `Validation`."""
 
     @abstractmethod
     def new_method(self) -> FittedEmbedding:
-        """``method_``, before it has any state."""
+        """An unfitted ``method_``."""
 
     @abstractmethod
     def fit_uncut(
         self, training: TrainingSet, engine: Engine, validation: Validation | None
     ) -> HeldOutScores | None:
-        """Set ``method_``, ``classifier_``, ``solver_`` and ``n_epochs_``.
+        """Fit without a cut: set ``method_``, ``classifier_``, ``solver_`` and ``n_epochs_``.
 
-        Returns held-out scores if they take less than fitting again for each fold.
+        Returns the scores of the held-out bags if it has a cheaper way to them than fitting the
+        whole model again for each fold, and otherwise None.
         """
 
     def train(
@@ -278,10 +277,10 @@ class Trainable(BagModel):
         *,
         assess: bool = False,
         held_out: HeldOutScores | None = None,
-        goal: Goal | None = None,
+        goal: CutGoal | None = None,
     ) -> Self:
-        """A search gives its winner the ``held_out`` scores and the ``goal`` that it won by."""
-        goal = goal or Goal.of(self.threshold, self.positive, training)
+        """As in `BagModel`. A search passes the ``held_out`` scores and ``goal`` that it has."""
+        goal = goal or CutGoal.of(self.threshold, self.positive, training)
         self.class_order_, self.class_counts_ = training.classes, training.counts
         self.positive_code_ = goal.positive if goal else training.positive_code(self.positive)
         is_needed, validation = goal is not None or self.probability, None
@@ -298,7 +297,8 @@ class Trainable(BagModel):
             self._learn_from(held_out, goal, training)
         return self
 
-    def _validation(self, training: TrainingSet, goal: Goal | None) -> Validation | None:
+    def _validation(self, training: TrainingSet, goal: CutGoal | None) -> Validation | None:
+        """The folds. If the bags are too few, None, or an error where the user asked for them."""
         try:
             return Validation.of(training, self.seed(), brief=True)
         except InputError as refusal:
@@ -309,40 +309,53 @@ class Trainable(BagModel):
             return None
 
     def _validation_for_figures(self, training: TrainingSet, engine: Engine) -> Validation | None:
-        """Large data is spared a second fit if a few of its bags show that the model learns."""
+        """Folds for the metrics alone. None for large data if a few bags show the model learns."""
         if len(training.targets) > MOST_BAGS_FOR_EXACT_SOLVER:
             few = training.first(_ENOUGH_FOR_A_TRIAL)
             trial = self._validation(few, None)
             refit = partial(self._refit, must=False)
             found = trial and engine.muted().once("validation", refit, trial.shortened(1))
-            if found and beats_chance(found.judged(self.positive_code_), _independent(found, few)):
+            if found and beats_chance(found.metrics(self.positive_code_), _independent(found, few)):
                 return None
         validation = self._validation(training, None)
         return validation and validation.shortened(_ENOUGH_FOR_FIGURES)
 
     def _refit(self, validation: Validation, engine: Engine, *, must: bool) -> HeldOutScores | None:
+        """Held-out scores from fitting each fold anew. A failure gives None unless ``must``."""
         with engine.progress.stage("validation"):
             (result,) = validation.run([self], engine, shares_work=False)
         if result.error is not None and must:
             raise result.error
-        return None if result.error else validation.weighed(np.concatenate(result.measures))
+        return None if result.error else validation.weighted_scores(np.concatenate(result.measures))
 
     def _learn_from(
-        self, held_out: HeldOutScores, goal: Goal | None, training: TrainingSet
+        self, held_out: HeldOutScores, goal: CutGoal | None, training: TrainingSet
     ) -> None:
+        """Set the cut, the calibration, the metrics and the warnings from held-out scores."""
         if goal is not None:
             self.cut_ = goal.cut(held_out)
             self.classifier_ = self.classifier_.lowered(self.cut_)
             held_out = replace(held_out, scores=held_out.scores - self.cut_)
         if self.probability:
             self.calibration_ = Calibration.fit(held_out)
-        scores, n_bags = held_out.judged(self.positive_code_), len(held_out.targets)
+        scores, n_bags = held_out.metrics(self.positive_code_), len(held_out.targets)
         self.held_out_ = figures_of(scores, n_bags)
         names, independent = spell_all(training.classes).tolist(), _independent(held_out, training)
         self.warnings_ = warnings_about(scores, names, independent, f"the {n_bags:,} held-out bags")
 
 
 def _independent(held_out: HeldOutScores, training: TrainingSet) -> Array:
-    """The held-out bags of each class, but no more than it has groups."""
+    """The number of held-out bags in each class, capped at the class's number of groups."""
     counts = np.bincount(held_out.targets, minlength=len(training.classes))
     return np.minimum(counts, groups_per_class(training.targets, training.groups))
+
+
+def own_name(method: object) -> str:
+    """The ``name`` of the class itself. With an inherited one it would be loaded as its parent."""
+    if "name" not in vars(type(method)):
+        raise InputError(f"{type(method).__name__} is no registered method, so it cannot be saved.")
+    return vars(type(method))["name"]
+
+
+def _score(model: BagModel, bags: Bags) -> tuple[Array, Array]:
+    return bags.columns["ids"], model.scores_of(bags)

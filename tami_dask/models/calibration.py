@@ -11,26 +11,30 @@ from tami_dask.models.metrics import Scores, decide
 
 @dataclass(frozen=True, eq=False)
 class HeldOutScores:
+    """Scores of bags that the model was not trained on, with their class codes."""
+
     scores: Array
     """``(n_bags, n_scores)``."""
     targets: Array
     weights: Array
-    """What each bag counts for, about 1 on average."""
+    """Each bag's sample weight, about 1 on average."""
 
-    def judged(self, positive: int | None) -> Scores:
+    def metrics(self, positive: int | None) -> Scores:
+        """The accuracy, F1 and the rest, for the class with the code ``positive`` or for all."""
         predictions = decide(self.scores)[0]
         return Scores.of(self.targets, predictions, self.scores, positive, weights=self.weights)
 
 
 @dataclass(frozen=True, eq=False)
 class Calibration:
+    """Probabilities are ``softmax(slope * scores + offsets)``, with an offset per class."""
+
     slope: float
     offsets: list[float]
-    """One for each class."""
 
     @classmethod
     def fit(cls, held_out: HeldOutScores, *, with_offsets: bool = True) -> "Calibration":
-        """Without offsets, the most probable class stays the one that the model predicts."""
+        """Minimise the log loss. Without offsets, the predicted class stays the most probable."""
         from scipy.optimize import minimize
         from scipy.special import log_softmax
 
@@ -62,16 +66,17 @@ class Calibration:
         return log_softmax(self.slope * _by_class(scores) + self.offsets, axis=1)
 
     def probabilities(self, scores: Array) -> Array:
-        """``(n_bags, n_classes)``."""
+        """``(n_bags, n_classes)`` probabilities from ``(n_bags, n_scores)`` scores."""
         return np.exp(self.log_probabilities(scores))
 
 
 def _by_class(scores: Array) -> Array:
+    """A column per class. The single score of two classes gets a column of zeros before it."""
     return scores if scores.shape[1] > 1 else np.hstack([np.zeros_like(scores), scores])
 
 
 def _softened(targets: Array, n_classes: int) -> Array:
-    """Platt's targets: a few bags that are all right do not make a model certain."""
+    """Platt's ``(n_bags, n_classes)`` targets, short of 1, so that few bags give no certainty."""
     doubts = 1 / (np.bincount(targets)[targets] + 2)
     wanted = np.repeat(doubts[:, None] / (n_classes - 1), n_classes, axis=1)
     wanted[np.arange(len(targets)), targets] = 1 - doubts

@@ -1,4 +1,7 @@
-"""A bag embedding followed by a support vector machine."""
+"""`BagClassifier`: a bag embedding followed by a support vector machine.
+
+`SVMModel.fit_uncut` is the whole fit: the method, then the vectors, then the SVM.
+"""
 
 from abc import abstractmethod
 from collections import Counter
@@ -20,8 +23,8 @@ from tami_dask.engine.engine import Engine
 from tami_dask.engine.scratch import Scratch
 from tami_dask.engine.shards import Shard
 from tami_dask.kernels.rows import fingerprints
-from tami_dask.methods.base import BagEmbedding, with_idf
-from tami_dask.methods.scales import point_out_scales
+from tami_dask.methods.base import BagEmbedding
+from tami_dask.methods.preprocessing import point_out_scales, with_idf
 from tami_dask.methods.tami import TAMI
 from tami_dask.methods.training_set import TrainingSet
 from tami_dask.models.base import BagModel, Trainable, own_name
@@ -33,6 +36,8 @@ from tami_dask.solvers.svm import MOST_BAGS_FOR_EXACT_SOLVER, SVM, SVM_SETTINGS
 
 
 class SVMModel(Trainable):
+    """What `BagClassifier` and `ELDB` share: an embedding, and SVMs on its vectors."""
+
     scale_instances: bool
     svm_: SVM
     """The settings that ran."""
@@ -50,11 +55,11 @@ class SVMModel(Trainable):
     def solve_again(
         self, svm: SVM, vectors: Corpus, class_weights: Array, engine: Engine
     ) -> VectorClassifier:
-        """A classifier like ``classifier_``, for a part of the vectors."""
+        """A classifier like ``classifier_``, fitted on one fold's training vectors."""
         return svm.solve(vectors, class_weights, self.seed(), engine).classifier
 
     def may_reuse_vectors(self, n_bags: int) -> bool:
-        """Whether a fold can do with the vectors that were learned from all bags."""
+        """Whether folds may share the vectors of all bags, and so refit only the SVM."""
         method = self.new_method()
         knows_most = method.keeps_many_bags and n_bags <= MOST_BAGS_FOR_EXACT_SOLVER
         return not (method.needs_labels or knows_most)
@@ -97,12 +102,12 @@ class SVMModel(Trainable):
         self.method_ = method
         if validation is None or not self.may_reuse_vectors(len(training.targets)):
             return None
-        return validation.weighed(
+        return validation.weighted_scores(
             engine.once("validation", self._held_out_scores, vectors, validation)
         )
 
     def _held_out_scores(self, vectors: Corpus, validation: Validation, engine: Engine) -> Array:
-        """Only the SVM is fitted again: the vectors hold no trace of the labels."""
+        """The held-out bags' scores, with only the SVM fitted again for each fold."""
         weights = validation.training.class_weights(self.class_weight)
         svm = replace(self.svm_, solver=str(self.solver_))  # Even if a fold is just small enough.
         scores: list[Array] = []
@@ -127,16 +132,17 @@ class SVMModel(Trainable):
         fold: Array,
         engine: Engine,
     ) -> Iterator[Array]:
-        """The fold's scores under an IDF without it: a word weighs more in a bag that is new."""
+        """The fold's scores under the other bags' IDF: a word weighs more in a bag that is new."""
         corpus, model = validation.training.corpus, copy(self)
         model.classifier_, model.method_ = classifier, copy(self.method_)
         model.method_.idf_ = with_idf(corpus.at(others), engine)[1]
         return (scores for _, scores in model.score_blocks(corpus.at(fold), engine))
 
     def _svm_for(self, training: TrainingSet, width: int) -> SVM:
-        """Where others surround a rare class, the hinge is least with all weights at 0.
+        """The SVM's settings for this data: a rare class gets the squared hinge by default.
 
-        Its ranking is then noise. The squared hinge never gives a class up like that.
+        Where others surround a rare class, the plain hinge is least with all weights at 0, and its
+        ranking is then noise.
         """
         defaults = self.new_method().svm_defaults
         if training.is_rare.any() and self.class_weight is None and width < len(training.targets):
@@ -145,10 +151,6 @@ class SVMModel(Trainable):
 
     def _svm_as_given(self) -> SVM:
         return SVM(**{name: getattr(self, name) for name in SVM_SETTINGS})
-
-
-def _scores(classifier: VectorClassifier, vectors: Bags) -> Array:
-    return classifier.scores(vectors.instances)
 
 
 class BagClassifier(SVMModel):
@@ -288,16 +290,18 @@ class BagClassifier(SVMModel):
         return solution.classifier, solution.solver, solution.n_epochs
 
 
+# The training vectors, and a check that they are not all the same.
+
 _BAGS_TRIED = 32
 _A_HANDFUL = 10
-"""So few bags are someone trying the commands, and each may be a representative."""
+"""Up to so many bags may all get one vector without an error: each may be a representative."""
 
 Copies = Counter[tuple[int, int]]
-"""The bags with a block's commonest vector, by its fingerprint and their class."""
+"""How many bags have a block's commonest vector, by its fingerprint and their class."""
 
 
 def training_vectors(method: BagEmbedding, training: TrainingSet, engine: Engine) -> Corpus:
-    """Saved in the scratch space, with the column ``target``."""
+    """The bags' vectors, saved in the scratch space with the column ``target``."""
     blocks = method.blocks_of(training.corpus, engine.block_bytes)
     saved, copies = [], Copies()
     for shard, found in engine.map("vectors", partial(_save, method, engine.scratch), blocks):
@@ -315,7 +319,7 @@ def _save(
 
 
 def _copies(vectors: Bags) -> Copies:
-    """A few vectors show whether it is worth comparing all."""
+    """The copies of the block's commonest vector. Empty if a sample shows that they are few."""
     few = fingerprints(vectors.instances[:: max(len(vectors) // _BAGS_TRIED, 1)])
     ((commonest, count),) = Counter(few.tolist()).most_common(1)
     if 3 * count < len(few):
@@ -325,6 +329,7 @@ def _copies(vectors: Bags) -> Copies:
 
 
 def _check_distinct(copies: Copies, training: TrainingSet) -> None:
+    """Raise if all bags got one vector. Give a notice if most bags of several classes did."""
     if not copies:
         return
     commonest = copies.most_common(1)[0][0][0]
@@ -341,3 +346,7 @@ def _check_distinct(copies: Copies, training: TrainingSet) -> None:
             f"{counts.sum():,} of {len(training.targets):,} bags get the same vector, and so most "
             f"of {names} cannot be told apart. {cause}"
         )
+
+
+def _scores(classifier: VectorClassifier, vectors: Bags) -> Array:
+    return classifier.scores(vectors.instances)

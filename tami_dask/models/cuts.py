@@ -32,8 +32,8 @@ def check_threshold(threshold: Any) -> None:
 
 
 @dataclass(frozen=True)
-class Goal:
-    """The best F1, or the most that can be had with a precision or recall of at least ``level``."""
+class CutGoal:
+    """What a cut aims at: the best F1, or the best with a precision or recall of ``level``."""
 
     metric: str
     level: float
@@ -41,8 +41,8 @@ class Goal:
     """None with more than two classes, where the goal is their mean F1."""
 
     @classmethod
-    def of(cls, threshold: str | None, positive: Any, training: TrainingSet) -> "Goal | None":
-        """None if the SVM's own cut is to stay."""
+    def of(cls, threshold: str | None, positive: Any, training: TrainingSet) -> "CutGoal | None":
+        """The goal that the parameter ``threshold`` names. None if the SVM's own cut is to stay."""
         code = training.positive_code(positive)
         is_rare = training.is_rare.any() if code is None else training.is_rare[code]
         if threshold in (None, "none") or (threshold == "auto" and not is_rare):
@@ -70,7 +70,7 @@ class Goal:
         return np.array([sign * cut])
 
     def merit(self, scores: Scores) -> float:
-        """What the goal maximises. Below 0, it is how far the demand is missed."""
+        """The metric that the goal maximises. A negative value is how far ``level`` is missed."""
         if self.metric == "f1":
             return scores.f1
         if (missed := getattr(scores, self.metric) - self.level) < -_ROUNDING:
@@ -80,13 +80,14 @@ class Goal:
 
 @dataclass(frozen=True, eq=False)
 class _Curve:
-    """Each way to cut the positive class's scores, from flagging all bags to the fewest."""
+    """The precision and recall at each possible cut, from flagging all bags to the fewest."""
 
     precisions: Array
     recalls: Array
     floors: Array
-    """The lowest score that is flagged."""
+    """The lowest score that each cut flags."""
     is_credible: Array
+    """Whether each cut flags enough bags for its precision to mean something."""
 
     @classmethod
     def of(cls, held_out: HeldOutScores, positive: int) -> "_Curve":
@@ -105,11 +106,12 @@ class _Curve:
 
     @property
     def cuts(self) -> Array:
-        """Halfway down to the next score."""
+        """Each cut's place: halfway between its floor and the next lower score."""
         below_all = self.floors[0] - (np.ptp(self.floors) or 1)
         return (self.floors + np.append(below_all, self.floors[:-1])) / 2
 
     def nearest_good_cut(self, cut: float) -> float:
+        """``cut`` if its F1 is nearly the best, and otherwise the nearest cut whose F1 is."""
         f1 = 2 * self.precisions * self.recalls / (self.precisions + self.recalls + _ROUNDING)
         good = np.flatnonzero(f1 >= _NEARLY_BEST * f1.max())
         if np.searchsorted(self.floors, cut, side="right") in good:
@@ -134,6 +136,7 @@ class _Curve:
 
     @staticmethod
     def _best(is_allowed: Array, first: Array, then: Array) -> int:
+        """The index of the allowed cut with the highest ``first``. ``then`` breaks ties."""
         return int(np.lexsort((then, first.round(9), is_allowed))[-1])
 
 
@@ -155,7 +158,10 @@ def _cut_on_fitted_curve(held_out: HeldOutScores, positive: int) -> float:
 
 
 def _cuts_for_mean_f1(held_out: HeldOutScores) -> Array:
-    """Choose by probability over a power of the class's share, with the power that does best."""
+    """A cut per class, for the best mean F1.
+
+    Each candidate picks the class with the highest probability over a power of its share.
+    """
     scores, targets, weights = held_out.scores, held_out.targets, held_out.weights
     n_classes = scores.shape[1]
     fitted, candidates = Calibration.fit(held_out), [np.zeros(n_classes)]

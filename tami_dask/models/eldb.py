@@ -1,4 +1,8 @@
-"""ELDB: Yang, Zhang, Wang and Min (2021), IEEE Transactions on Systems, Man, and Cybernetics."""
+"""ELDB: Yang, Zhang, Wang and Min (2021), IEEE Transactions on Systems, Man, and Cybernetics.
+
+`DiscriminativeBags` chooses the sets of bags. `ELDB.solve` fits an SVM on the distances to each
+set, and `Vote` combines them.
+"""
 
 from __future__ import annotations
 
@@ -17,7 +21,7 @@ from tami_dask.engine.engine import Engine
 from tami_dask.engine.sampling import generator
 from tami_dask.engine.shards import split
 from tami_dask.methods.base import BagEmbedding
-from tami_dask.methods.discrimination import best_first, class_sums, discrimination
+from tami_dask.methods.mildm import best_first, class_sums, discrimination
 from tami_dask.methods.proximity import hausdorff, with_table
 from tami_dask.methods.samples import (
     FEWEST_BAGS,
@@ -35,6 +39,8 @@ from tami_dask.models.metrics import decide
 from tami_dask.solvers.problem import LinearModel
 from tami_dask.solvers.svm import SVM
 
+MOST_PSI, SAMPLE_SIZE = 90, 500
+
 
 @dataclass(frozen=True, eq=False)
 class Vote:
@@ -43,7 +49,7 @@ class Vote:
     members: Sequence[LinearModel]
     columns: Sequence[Sequence[int]]
     votes: Array
-    """A whole number for each member."""
+    """Each member's weight: the number of the stream's bags that it got right."""
     intercepts: Array | float = 0.0
 
     def scores(self, vectors: Matrix) -> Array:
@@ -185,7 +191,7 @@ class ELDB(SVMModel):
         return (ids and [[ids[i] for i in columns] for columns in self.method_.sets_]) or None
 
     def may_reuse_vectors(self, n_bags: int) -> bool:  # noqa: ARG002
-        """The sets saw the labels, but other sets would give other votes, and another scale."""
+        """Always. The sets saw the labels, but new sets would put the scores on another scale."""
         return True
 
     @property
@@ -233,14 +239,15 @@ def _only(columns: Sequence[int], vectors: Bags) -> Bags:
 
 
 def _hits(classifier: LinearModel, vectors: Bags) -> int:
+    """The number of vectors that are classified correctly."""
     return int((decide(classifier.scores(vectors.instances))[0] == vectors.columns["target"]).sum())
 
 
-MOST_PSI, SAMPLE_SIZE = 90, 500
-
-
 class DiscriminativeBags(BagEmbedding):
-    """A vector holds the distances to every bag of any set; ``sets_`` are each set's columns."""
+    """ELDB's embedding: a bag's distances to every bag of any set.
+
+    ``sets_`` lists each set's columns of the vector.
+    """
 
     needs_labels = True
     svm_defaults = MappingProxyType({"C": 0.1, "loss": "squared_hinge", "scaling": "columns"})
@@ -278,19 +285,17 @@ class DiscriminativeBags(BagEmbedding):
             corpus = corpus.adapted(_as_means)
         base, stream = base_and_stream(targets_of(corpus, engine), self.alpha, seed)
         size = SampleSize(self.sample_size, SAMPLE_SIZE, least=FEWEST_BAGS)
-        judges = sample_bags(corpus.at(base), size, seed, engine)
-        blocks = split(corpus.shards, max(engine.block_bytes // (16 * len(judges)), 1))
-        scores = np.concatenate(list(engine.map("scoring", partial(_scores, judges), blocks)))
+        references = sample_bags(corpus.at(base), size, seed, engine)
+        scores = _bag_scores(corpus, references, engine)
 
-        default_psi = min(max(9 * len(base) // 10, 1), MOST_PSI, len(judges))
+        default_psi = min(max(9 * len(base) // 10, 1), MOST_PSI, len(references))
         psi = capped("psi", self.psi, len(base), "base bags", default_psi)
+        first_set = base[best_first(scores[base])[:psi]].tolist()
         batches = np.array_split(stream, min(self.n_batches, max(len(stream), 1)))
-        sets = self._sets(base[best_first(scores[base])[:psi]].tolist(), batches, scores)
+        sets = self._sets(first_set, batches, scores)
 
         members = np.unique(np.concatenate(sets))
-        nbytes = instance_counts(corpus.at(members), engine)[1]
-        require_room(nbytes, f"A model of {len(members):,} bags", "psi", engine)
-        self.bags_ = engine.gather("sets", corpus, members)
+        self.bags_ = _fetch(corpus, members, engine)
         self.bag_ids_, self.distance_ = self.bags_.columns["ids"].tolist(), self.distance
         self.sets_ = [np.searchsorted(members, sorted(chosen)).tolist() for chosen in sets]
 
@@ -298,6 +303,7 @@ class DiscriminativeBags(BagEmbedding):
         return hausdorff(_as_means(bags) if self.distance_ == "means" else bags, self.bags_)
 
     def _sets(self, first: list[int], batches: list[Array], scores: Array) -> list[list[int]]:
+        """The first set, and a new one for each batch that changes it, as positions of bags."""
         sets = [first]
         for batch in batches:
             chosen = list(sets[-1])
@@ -326,12 +332,24 @@ def base_and_stream(targets: Array, alpha: float, seed: int) -> tuple[Array, Arr
 
 
 def _as_means(bags: Bags) -> Bags:
-    """Between bags of one instance, the average Hausdorff distance is the Euclidean."""
+    """Each bag as its mean. The average Hausdorff distance of those is the Euclidean."""
     kept = {name: bags.columns[name] for name in ("ids", "target") if name in bags.columns}
     return Bags.of_rows(mean_instances(bags), **kept)
 
 
-def _scores(judges: Bags, bags: Bags) -> Array:
-    targets = np.unique(judges.columns["target"], return_inverse=True)[1]
-    sums = class_sums(hausdorff(bags, judges).T, targets, int(targets.max()) + 1)
+def _fetch(corpus: Corpus, positions: Array, engine: Engine) -> Bags:
+    nbytes = instance_counts(corpus.at(positions), engine)[1]
+    require_room(nbytes, f"A model of {len(positions):,} bags", "psi", engine)
+    return engine.gather("sets", corpus, positions)
+
+
+def _bag_scores(corpus: Corpus, references: Bags, engine: Engine) -> Array:
+    """How well the distance to each bag of the corpus separates the classes of ``references``."""
+    blocks = split(corpus.shards, max(engine.block_bytes // (16 * len(references)), 1))
+    return np.concatenate(list(engine.map("scoring", partial(_scores, references), blocks)))
+
+
+def _scores(references: Bags, bags: Bags) -> Array:
+    targets = np.unique(references.columns["target"], return_inverse=True)[1]
+    sums = class_sums(hausdorff(bags, references).T, targets, int(targets.max()) + 1)
     return discrimination(sums, per_pair=False)

@@ -1,4 +1,4 @@
-"""How good predictions are."""
+"""Metrics of predictions: accuracy, precision, recall, F1, and those of a ranking."""
 
 from dataclasses import dataclass
 
@@ -21,7 +21,7 @@ _STEPS = np.linspace(0, 1, 101)
 
 
 def decide(scores: Array) -> tuple[Array, Array]:
-    """Each bag's class code, and the one score that is reported with it."""
+    """From ``(n_bags, n_scores)`` scores: each bag's class code, and the score that decided."""
     if scores.shape[1] == 1:
         return (scores[:, 0] > 0).astype(np.intp), scores[:, 0]
     return scores.argmax(axis=1), scores.max(axis=1)
@@ -29,9 +29,9 @@ def decide(scores: Array) -> tuple[Array, Array]:
 
 @dataclass(frozen=True, eq=False)
 class Scores:
-    """Of the positive class if there are two classes, and otherwise means over the classes.
+    """The metrics of the positive class if there are two, and otherwise means over the classes.
 
-    The figures that need a ranking are None if all bags are of one class.
+    Those that need a ranking are None if all bags are of one class.
     """
 
     confusion: Array
@@ -55,9 +55,10 @@ class Scores:
         sample: Array | slice = slice(None),
         weights: Array | None = None,
     ) -> "Scores":
-        """``margins`` has a row for each bag of the ``sample``, and a column for each class.
+        """The metrics of predicted class codes against true ones.
 
-        With two classes it has only the last one's.
+        ``margins`` has a row for each bag of the ``sample``, and a column for each class. With two
+        classes it has only the last one's.
         """
         confusion = confusion_of(targets, predictions, max(margins.shape[1], 2), weights)
         targets, weights = targets[sample], None if weights is None else weights[sample]
@@ -95,9 +96,11 @@ class Scores:
 
     @property
     def _mentions(self) -> Array:
+        """For each class, its true bags plus its predicted bags."""
         return self.confusion.sum(axis=0) + self.confusion.sum(axis=1)
 
     def _hits_over(self, totals: Array) -> float:
+        """Correct predictions over ``totals``: of the positive class, or the classes' mean."""
         by_class = self.confusion.diagonal() / np.where(totals > 0, totals, 1)
         return float(
             by_class[self._mentions > 0 if self.positive is None else self.positive].mean()
@@ -107,6 +110,7 @@ class Scores:
 def confusion_of(
     targets: Array, predictions: Array, n_classes: int, weights: Array | None = None
 ) -> Array:
+    """The confusion matrix: a row per true class, and a column per predicted one."""
     cells = targets.astype(np.int64) * n_classes + predictions
     return np.bincount(cells, weights, n_classes**2).reshape(n_classes, n_classes)
 

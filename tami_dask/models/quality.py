@@ -1,4 +1,4 @@
-"""What a user is told about a fitted model: its figures, and any reason to distrust it."""
+"""What a user is told about a fitted model: its metrics, and any reason to distrust it."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
@@ -13,38 +13,41 @@ _MOST_CLASSES_LISTED = 12
 _SURELY_BETTER = 2.33
 """Standard errors above one half that a ROC AUC must lie. Chance gets there once in 100."""
 _WORTHLESS_AUC, _GOOD_AUC = 0.53, 0.9
-"""Below and above these, the number of bags does not matter."""
+"""A ROC AUC below the first is chance and one above the second is not, for any number of bags."""
 _FEW_POSITIVES, _RANKINGS = 200, 300
 
 
 def figures_of(scores: Scores, n_bags: int) -> dict[str, Any]:
-    """As JSON."""
+    """The metrics and the number of bags as a dict for JSON: a model's ``held_out_``."""
     return {"bags": n_bags} | {name: round(getattr(scores, name), 4) for name in METRICS}
 
 
 def warnings_about(scores: Scores, names: Sequence[str], counts: Array, bags: str) -> list[str]:
-    """``counts`` are the independent bags of each class behind ``scores``, which ``bags`` names."""
-    doubts, is_named = [], scores.confusion.sum(axis=0) > 0
+    """A sentence for each fault: a class that is never predicted, or a ranking by chance.
+
+    ``counts`` has the number of independent bags in each class, and ``bags`` is a phrase for them.
+    """
+    warnings, is_named = [], scores.confusion.sum(axis=0) > 0
     if is_named.sum() == 1:
         only = int(is_named.argmax())
-        doubts.append(f"The model names {names[only]!r} for every one of {bags}.")
+        warnings.append(f"The model names {names[only]!r} for every one of {bags}.")
         if len(names) == 2 and beats_chance(scores, counts):
-            doubts[-1] += (
+            warnings[-1] += (
                 f" Its ranking is of use, though: set positive={names[1 - only]} and threshold=f1."
             )
     elif not is_named.all():
         never = [names[code] for code in np.flatnonzero(~is_named).tolist()]
-        doubts.append(f"The model never names {listed(never)} for {bags}.")
+        warnings.append(f"The model never names {listed(never)} for {bags}.")
     if scores.roc_auc is not None and not beats_chance(scores, counts):
-        doubts.append(
+        warnings.append(
             f"The model is no better than chance, as far as {bags} can tell: its ROC AUC is "
             f"{scores.roc_auc:.2f}. Check the labels, label more bags, or try --method auto."
         )
-    return doubts
+    return warnings
 
 
 def beats_chance(scores: Scores, counts: Array) -> bool:
-    """By the ROC AUC, or by a few positive bags at the very top, which hardly move that."""
+    """Whether the ROC AUC is credibly above one half, or a few positive bags rank at the top."""
     if scores.roc_auc is None or scores.average_precision is None:
         return False
     if scores.roc_auc >= _least_credible_auc(counts[counts > 0]):
@@ -62,7 +65,7 @@ def _luckiest_precision(n_positive: int, n_bags: int) -> float:
 
 
 def _least_credible_auc(counts: Array) -> float:
-    """From the variance of the Mann-Whitney statistic, for each class against the rest."""
+    """The ROC AUC that chance seldom reaches, by the Mann-Whitney statistic's variance."""
     others = counts.sum() - counts
     variance = np.mean((counts.sum() + 1) / (12 * counts * others)) / (len(counts) - 1)
     return float(np.clip(0.5 + _SURELY_BETTER * np.sqrt(variance), _WORTHLESS_AUC, _GOOD_AUC))

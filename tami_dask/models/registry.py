@@ -15,9 +15,8 @@ from tami_dask.methods.min_max import MinMax
 from tami_dask.methods.mivlad import MiVLAD
 from tami_dask.methods.simple_mi import SimpleMI
 from tami_dask.methods.tami import TAMI
-from tami_dask.models.auto import Auto
+from tami_dask.models.auto import Auto, Blend
 from tami_dask.models.base import BagModel
-from tami_dask.models.blend import Blend
 from tami_dask.models.classifier import BagClassifier, SVMModel
 from tami_dask.models.eldb import ELDB
 from tami_dask.models.saving import parameters_to_json, restore_model
@@ -43,7 +42,7 @@ METHODS: dict[str, Any] = {
         Auto,
     )
 }
-"""Each is a classifier by itself, or an embedding for `BagClassifier`."""
+"""The classes by their name for ``--method``: whole classifiers, and embeddings."""
 
 SEARCH_PARAMETERS = "budget", "n_folds"
 
@@ -70,41 +69,13 @@ def load_model(path: Location) -> BagModel:
     return restore_model(path, build)
 
 
-def _svm_parameters(model: BagModel) -> dict[str, Any]:
-    """With those that were left to the method filled in."""
-    return model.parameters()[1] | (asdict(model.svm) if isinstance(model, SVMModel) else {})
-
-
-def settings_of(model: BagModel) -> dict[str, Any]:
-    """Every setting, under its full key for ``--set``. One that is searched is a list."""
-    if isinstance(model, Search):
-        owners = _owners_in_search(model)
-    else:
-        owners = {model.method_name: model.parameters()[0], "svm": _svm_parameters(model)}
-    return {f"{owner}.{key}": value for owner, own in owners.items() for key, value in own.items()}
-
-
-def settings_digest(model: BagModel) -> str:
-    settings = parameters_to_json(settings_of(model))
-    # C=1 is the same setting as C=1.0.
-    plain = {key: spell(v) if isinstance(v, int | float) else v for key, v in settings.items()}
-    return json_digest([model.method_name, plain])
-
-
-def _owners_in_search(search: Search) -> dict[str, dict[str, Any]]:
-    of_method, of_svm = search.model.parameters()
-    for key, values in search.grid.items():
-        (of_svm if key in of_svm else of_method)[key.removeprefix("method__")] = list(values)
-    own = {key: getattr(search, key) for key in SEARCH_PARAMETERS}
-    return {search.method_name: of_method, "svm": of_svm, "search": own}
-
-
 def build_models(names: Sequence[str], settings: Mapping[str, Any], seed: int) -> list[BagModel]:
-    """A key is a parameter's name: bare, or as in ``isk.psi``, ``svm.C`` and ``isk.C``.
+    """An unfitted model for each of ``names``, with the ``settings`` of ``--set``.
 
-    ``svm.C`` goes to every model that takes a ``C``, and has none given for it alone. Where a
-    method has a parameter of the same name, its SVM's is reached as in ``miles.svm.gamma``.
-    A list of values is searched.
+    A key is a parameter's name: bare, or as in ``isk.psi``, ``svm.C`` and ``isk.C``. ``svm.C`` goes
+    to every model that takes a ``C``, and has none given for it alone. Where a method has a
+    parameter of the same name, its SVM's is reached as in ``miles.svm.gamma``. A list of values is
+    searched.
     """
     _check_names(names)
     defaults = {name: assemble(name, {}, {}).parameters() for name in names}
@@ -145,6 +116,7 @@ def build_models(names: Sequence[str], settings: Mapping[str, Any], seed: int) -
 def _model(
     name: str, of_method: dict[str, Any], of_svm: dict[str, Any], of_search: dict[str, Any]
 ) -> BagModel:
+    """`assemble`, wrapped in a `Search` if any value is a list."""
     grid: dict[str, list[Any]] = {}
     prefix = "" if issubclass(METHODS[name], BagModel) else "method__"
     for start, parameters in (prefix, of_method), ("", of_svm):
@@ -169,6 +141,7 @@ def _check_names(names: Sequence[str]) -> None:
 
 
 def _qualify(key: str, known: list[str]) -> str:
+    """The one full key among ``known`` that ``key`` stands for."""
     matches = [full_key for full_key in known if key in (full_key, _bare(full_key))]
     if len(matches) > 1:
         raise InputError(f"--set {key} is ambiguous. Write {' or '.join(matches)}.")
@@ -182,3 +155,37 @@ def _qualify(key: str, known: list[str]) -> str:
 
 def _bare(full_key: str) -> str:
     return full_key.partition(".")[2]
+
+
+# The way back: a model's settings, as ``--set`` would give them.
+
+
+def settings_of(model: BagModel) -> dict[str, Any]:
+    """Every setting, under its full key for ``--set``. One that is searched is a list."""
+    if isinstance(model, Search):
+        owners = _owners_in_search(model)
+    else:
+        owners = {model.method_name: model.parameters()[0], "svm": _svm_parameters(model)}
+    return {f"{owner}.{key}": value for owner, own in owners.items() for key, value in own.items()}
+
+
+def settings_digest(model: BagModel) -> str:
+    """A digest that is equal for models with the same method and settings."""
+    settings = parameters_to_json(settings_of(model))
+    # C=1 is the same setting as C=1.0.
+    plain = {key: spell(v) if isinstance(v, int | float) else v for key, v in settings.items()}
+    return json_digest([model.method_name, plain])
+
+
+def _svm_parameters(model: BagModel) -> dict[str, Any]:
+    """The SVM's parameters, with those that were left to the method filled in."""
+    return model.parameters()[1] | (asdict(model.svm) if isinstance(model, SVMModel) else {})
+
+
+def _owners_in_search(search: Search) -> dict[str, dict[str, Any]]:
+    """A search's settings, under the prefixes of their keys: the method, svm and search."""
+    of_method, of_svm = search.model.parameters()
+    for key, values in search.grid.items():
+        (of_svm if key in of_svm else of_method)[key.removeprefix("method__")] = list(values)
+    own = {key: getattr(search, key) for key in SEARCH_PARAMETERS}
+    return {search.method_name: of_method, "svm": of_svm, "search": own}

@@ -29,16 +29,18 @@ def save_model(model: Any, path: Location, *, overwrite: bool, keep_text: bool) 
 
 
 def write_into(folder: Place, model: Any, origin: str | None, *, keep_text: bool) -> None:
-    """Of a search, the model that it chose is written."""
+    """Write a fitted model into ``folder``. For a search, that is the model that it chose."""
     check_is_fitted(model, "classifier_")
     write_model(folder, *_described(getattr(model, "model_", model), keep_text=keep_text), origin)
 
 
 def restore_model(path: Location, build: Build) -> Any:
+    """The fitted model saved at ``path``."""
     return _restored(*read_model(place_of(path)), build)
 
 
 def _described(model: Any, *, keep_text: bool) -> tuple[dict[str, Any], dict[str, Matrix]]:
+    """A fitted model as its JSON description, and its arrays by name."""
     method_state, method_arrays = _split("method", model.method_.state(keep_text=keep_text))
     svm_state, svm_arrays = _split("svm", model.classifier_.state())
     of_method, of_svm = model.parameters()
@@ -75,6 +77,7 @@ def _described(model: Any, *, keep_text: bool) -> tuple[dict[str, Any], dict[str
 
 
 def _restored(description: dict[str, Any], arrays: Mapping[str, Matrix], build: Build) -> Any:
+    """The inverse of `_described`."""
     saved_method, saved_svm = description["method"], description["svm"]
     of_method, of_svm = (parameters_from_json(s["parameters"]) for s in (saved_method, saved_svm))
     state = _join("method", saved_method["state"], arrays)
@@ -104,7 +107,7 @@ def _restored(description: dict[str, Any], arrays: Mapping[str, Matrix], build: 
 
 
 def _split(owner: str, state: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Matrix]]:
-    """The values that go in JSON, and the matrices under names that tell their owner."""
+    """A state's JSON values, and its matrices under names that begin with ``owner``."""
     values: dict[str, Any] = {}
     arrays: dict[str, Matrix] = {}
     for name, value in state.items():
@@ -118,6 +121,7 @@ def _split(owner: str, state: Mapping[str, Any]) -> tuple[dict[str, Any], dict[s
 
 
 def _join(owner: str, values: Mapping[str, Any], arrays: Mapping[str, Matrix]) -> dict[str, Any]:
+    """The inverse of `_split`."""
     mine: dict[str, Any] = _owned_by(owner, arrays)
     for name in [name.removesuffix(".offsets") for name in mine if name.endswith(".offsets")]:
         mine[name] = Bags(mine[name], mine.pop(f"{name}.offsets"))

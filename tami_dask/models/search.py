@@ -1,4 +1,4 @@
-"""A search among the user's own values."""
+"""`Search`: the choice among a user's own values for one model's parameters."""
 
 import itertools
 from collections.abc import Mapping, Sequence
@@ -87,7 +87,7 @@ class Search(Selection):
         return {name: model for name, model in self._combinations().items() if not _fault(model)}
 
     def check_parameters(self) -> None:
-        """A value that no combination can take is an error. Other misfits are left out."""
+        """Refuse a value that is valid in no combination. Other invalid ones are left out."""
         if not isinstance(self.model, Trainable):
             raise InputError(f"model must be a BagClassifier, ELDB or Witness, not {self.model!r}.")
         super().check_parameters()
@@ -117,6 +117,7 @@ class Search(Selection):
             )
 
     def _combinations(self) -> dict[str, Trainable]:
+        """An unfitted model for each combination of values, by a name that spells them out."""
         models = {}
         for values in itertools.product(*self.grid.values()):
             settings = dict(zip(self.grid, values, strict=True))
@@ -131,13 +132,14 @@ class Search(Selection):
 
 
 def _written(value: Any) -> str:
-    """As ``--set`` takes it."""
+    """A value as ``--set`` takes it."""
     if isinstance(value, Mapping):
         return ";".join(f"{key}:{_written(item)}" for key, item in value.items())
     return str(value).lower() if value is None or isinstance(value, bool) else spell(value)
 
 
 def _fault(model: BagModel) -> str | None:
+    """The message that refuses the model's parameters, or None if they are valid."""
     try:
         model.check_parameters()
     except InputError as error:

@@ -20,16 +20,23 @@ from tami_dask.engine.shards import coalesce
 from tami_dask.methods.simple_mi import SimpleMI
 from tami_dask.methods.training_set import TrainingSet
 from tami_dask.models.base import BagModel, Trainable
-from tami_dask.models.blend import Blend
 from tami_dask.models.calibration import Calibration, HeldOutScores
 from tami_dask.models.classifier import BagClassifier
-from tami_dask.models.cuts import Goal
+from tami_dask.models.cuts import CutGoal
 from tami_dask.models.metrics import METRICS, decide
 from tami_dask.models.trials import TrialResult
 from tami_dask.models.validation import Validation, ranks_within_classes
 
+GROWTH, FEWEST_BAGS, MOST_BAGS = 4, 400, 64_000
+_FEWEST_PER_CLASS = 50
+BASELINE = "simple-mi"
+_AT_THE_CUT = ["f1", "precision", "recall", "average_precision"]
+Row = dict[str, Any]
+
 
 class Selection(BagModel):
+    """A model that tries `candidates` on held-out bags, and takes on the state of the winner."""
+
     budget: float | None
     n_folds: int
     model_: BagModel
@@ -38,10 +45,16 @@ class Selection(BagModel):
     def candidates(self, n_features: int) -> dict[str, Trainable]:
         """Unfitted models by the names that are shown, the most promising first."""
 
-    def finalists(self, ranked: list[Result]) -> list[Result]:
+    def finalists(self, ranked: list[CandidateResult]) -> list[CandidateResult]:
+        """The candidates that make up the final model, from all that finished, best first."""
         return ranked[:1]
 
-    def combined(self, models: list[Trainable], results: list[Result]) -> Trainable:  # noqa: ARG002
+    def factors(self, chosen: list[CandidateResult]) -> list[float]:  # noqa: ARG002
+        """What each finalist's scores are multiplied by in the final model."""
+        return [1.0]
+
+    def combined(self, models: list[Trainable], factors: list[float]) -> Trainable:  # noqa: ARG002
+        """The final model, unfitted, from the finalists."""
         return models[0]
 
     @property
@@ -67,21 +80,21 @@ class Selection(BagModel):
             for name, model in self.candidates(training.corpus.schema.n_features).items()
         }
         baseline = BagClassifier(SimpleMI(), class_weight=self.class_weight, random_state=seed)
-        goal = Goal.of(self.threshold, self.positive, training)
-        contest = SuccessiveHalving(
+        goal = CutGoal.of(self.threshold, self.positive, training)
+        halving = SuccessiveHalving(
             candidates, baseline, self.class_weight, goal, self.n_folds, self.budget, seed
         )
-        rounds = contest.run(training, engine)
+        rounds = halving.run(training, engine)
         ranked = _ranked(rounds, candidates)
         while True:
             chosen = self.finalists(ranked)
             try:
                 model = self._trained(candidates, chosen, training, engine, goal, assess=assess)
                 break
-            except NoRoomError as refusal:  # All bags need more than a fold of a sample did.
+            except NoRoomError as error:  # All bags need more than a fold of a sample did.
                 if len(ranked) == 1:
                     raise
-                notify(f"Left out {chosen[-1].name}: {refusal}")
+                notify(f"Left out {chosen[-1].name}: {error}")
                 ranked.remove(chosen[-1])
         model.search_ = rows_of(rounds, chosen)
         self.model_ = model
@@ -92,71 +105,71 @@ class Selection(BagModel):
     def _trained(
         self,
         candidates: dict[str, Trainable],
-        chosen: list[Result],
+        chosen: list[CandidateResult],
         training: TrainingSet,
         engine: Engine,
-        goal: Goal | None,
+        goal: CutGoal | None,
         *,
         assess: bool,
     ) -> Trainable:
-        model = self.combined([candidates[result.name] for result in chosen], chosen)
+        """The final model, fitted on all bags."""
+        model = self.combined([candidates[result.name] for result in chosen], self.factors(chosen))
         model.set_params(
             threshold=self.threshold, probability=self.probability, random_state=self.seed()
         )
         # Scores from a smaller sample have another scale, and would misplace the cut.
         is_whole = chosen[0].n_bags == len(training.targets)
-        known = _held_out(model, chosen) if is_whole else None
+        known = _held_out(chosen, self.factors(chosen)) if is_whole else None
         return model.train(training, engine, assess=assess, held_out=known, goal=goal)
 
 
-def _held_out(model: Trainable, chosen: list[Result]) -> HeldOutScores | None:
-    """The final model's scores, from those that the chosen ones got in the contest."""
+def _held_out(chosen: list[CandidateResult], factors: list[float]) -> HeldOutScores | None:
+    """The final model's held-out scores, from those that its members got in the last round."""
     known = [result.held_out for result in chosen if result.held_out]
-    factors = model.factors if isinstance(model, Blend) else [1.0]
     scores = np.sum([f * each.scores for f, each in zip(factors, known, strict=True)], axis=0)
     return replace(known[0], scores=scores)
 
 
-def _ranked(rounds: list[list[Result]], candidates: dict[str, Trainable]) -> list[Result]:
+def _ranked(
+    rounds: list[list[CandidateResult]], candidates: dict[str, Trainable]
+) -> list[CandidateResult]:
     """The candidates that finished the last round. If none did, the first one's error."""
-    refusals = {r.name: r.refusal for results in rounds for r in results if r.refusal}
-    ranked = [r for r in rounds[-1] if r.name in candidates and not r.refusal]
+    errors = {r.name: r.error for results in rounds for r in results if r.error}
+    ranked = [r for r in rounds[-1] if r.name in candidates and not r.error]
     if not ranked:
-        raise next(refusals[name] for name in candidates if name in refusals)
-    for name, refusal in refusals.items():
-        notify(f"Left out {name}: {refusal}")
+        raise next(errors[name] for name in candidates if name in errors)
+    for name, error in errors.items():
+        notify(f"Left out {name}: {error}")
     return ranked
 
 
-GROWTH, FEWEST_BAGS, MOST_BAGS = 4, 400, 64_000
-_FEWEST_PER_CLASS = 50
-
-
 @dataclass
-class _Record:
-    """What is saved after each trial."""
+class _SearchState:
+    """The results so far and the seconds that they took. It is saved after each trial."""
 
-    rounds: list[dict[str, Result]] = field(default_factory=list)
+    rounds: list[dict[str, CandidateResult]] = field(default_factory=list)
     seconds: float = 0.0
 
 
 @dataclass(frozen=True, eq=False)
 class SuccessiveHalving:
+    """Rounds of validation on growing samples. The better half of the candidates goes on."""
+
     candidates: Mapping[str, BagModel]
-    """The most promising first."""
+    """Unfitted models by name, the most promising first."""
     baseline: BagModel
-    """It is in every round, and can win only if it is a candidate too."""
+    """It is tried in every round, and can win only if it is a candidate too."""
     class_weight: object
-    goal: Goal | None
+    goal: CutGoal | None
     n_folds: int
     budget: float | None
     seed: int
 
-    def run(self, training: TrainingSet, engine: Engine) -> list[list[Result]]:
+    def run(self, training: TrainingSet, engine: Engine) -> list[list[CandidateResult]]:
         """The results of each round, best first."""
         checkpoint = engine.checkpoints.of("search", (self, training))
         engine = engine.without_checkpoints()
-        (record,) = checkpoint.load() or [_Record()]
+        (record,) = checkpoint.load() or [_SearchState()]
         started = time.perf_counter() - record.seconds
         names, rounds = list(self.candidates), []
         class_weights = training.class_weights(self.class_weight)
@@ -178,7 +191,7 @@ class SuccessiveHalving:
                 for name in due:
                     if self._is_spent(record.seconds) and (number or self._ranked(found)):
                         break
-                    found[name] = Result.of(
+                    found[name] = CandidateResult.of(
                         name, next(results), validation, class_weights, self.goal
                     )
                     record.seconds = time.perf_counter() - started
@@ -199,15 +212,17 @@ class SuccessiveHalving:
                 break
         return rounds
 
-    def _ranked(self, found: Mapping[str, Result]) -> list[str]:
-        scored = [n for n, result in found.items() if n in self.candidates and not result.refusal]
+    def _ranked(self, found: Mapping[str, CandidateResult]) -> list[str]:
+        scored = [n for n, result in found.items() if n in self.candidates and not result.error]
         return sorted(scored, key=lambda name: found[name].rank)
 
     def _is_spent(self, seconds: float) -> bool:
         return self.budget is not None and seconds >= self.budget
 
-    def _can_afford(self, due: list[str], earlier: Mapping[str, Result], seconds: float) -> bool:
-        """A round is worth starting if two candidates beside the baseline may finish it."""
+    def _can_afford(
+        self, due: list[str], earlier: Mapping[str, CandidateResult], seconds: float
+    ) -> bool:
+        """Whether the budget leaves time for the baseline and two candidates in the next round."""
         expected = GROWTH * sum(earlier[name].seconds for name in due[:3])
         if due and self._is_spent(seconds + expected):
             notify(f"The budget of {self.budget:g} s leaves no time for a larger sample.")
@@ -216,6 +231,7 @@ class SuccessiveHalving:
 
 
 def sample_sizes(n_bags: int) -> list[int]:
+    """The number of bags in each round, ascending."""
     sizes = [min(n_bags, MOST_BAGS)]
     while sizes[0] // GROWTH >= FEWEST_BAGS:
         sizes.insert(0, sizes[0] // GROWTH)
@@ -223,7 +239,7 @@ def sample_sizes(n_bags: int) -> list[int]:
 
 
 def _sample(training: TrainingSet, size: int, seed: int, engine: Engine) -> TrainingSet:
-    """Stratified, and saved: a view would read the whole store in every pass."""
+    """A stratified sample of about ``size`` bags. It is saved: a view would read every shard."""
     targets = training.targets
     if size == len(targets):
         return training
@@ -235,18 +251,14 @@ def _sample(training: TrainingSet, size: int, seed: int, engine: Engine) -> Trai
     return replace(sample, corpus=sample.corpus.with_shards(blocks))
 
 
-BASELINE = "simple-mi"
-_AT_THE_CUT = ["f1", "precision", "recall", "average_precision"]
-
-Row = dict[str, Any]
-
-
 @dataclass(frozen=True, eq=False)
-class Result:
+class CandidateResult:
+    """How one candidate did in one round, or the ``error`` that left it out."""
+
     name: str
     n_bags: int
     seconds: float
-    refusal: InputError | JobError | None = None
+    error: InputError | JobError | None = None
     accuracy: float = np.nan
     loss: float = np.inf
     """The mean log loss, with the scores stretched by the best ``slope``.
@@ -255,12 +267,12 @@ class Result:
     """
     slope: float = 0.0
     losses: Array = field(default_factory=lambda: np.empty(0))
-    """Of each bag."""
+    """The log loss of each held-out bag."""
     held_out: HeldOutScores | None = None
     merit: float = 0.0
-    """What the cut aims at, if there is one. It ranks before the loss."""
+    """The metric that the cut maximises, if there is a cut. It ranks before the loss."""
     figures: dict[str, float] = field(default_factory=dict)
-    """At that cut."""
+    """The F1, precision, recall and average precision at that cut."""
 
     @classmethod
     def of(
@@ -269,19 +281,22 @@ class Result:
         trial: TrialResult,
         validation: Validation,
         class_weights: Array,
-        goal: Goal | None,
-    ) -> Result:
+        goal: CutGoal | None,
+    ) -> CandidateResult:
         known = name, len(validation.training.targets), trial.seconds, trial.error
         if trial.error:
             return cls(*known)
-        held_out = validation.weighed(np.concatenate(trial.measures))
+        held_out = validation.weighted_scores(np.concatenate(trial.measures))
         scores, targets, merit, figures = held_out.scores, held_out.targets, 0.0, {}
         weights = class_weights[targets]
         if goal is not None:
             with held_messages():  # Only the winner's unmet demand is of interest.
                 scores = scores - goal.cut(held_out)
-            judged = replace(held_out, scores=scores).judged(goal.positive)
-            merit, figures = goal.merit(judged), {key: getattr(judged, key) for key in _AT_THE_CUT}
+            metrics = replace(held_out, scores=scores).metrics(goal.positive)
+            merit, figures = (
+                goal.merit(metrics),
+                {key: getattr(metrics, key) for key in _AT_THE_CUT},
+            )
             weights = weights * held_out.weights
         weights = weights / weights.mean()
         fitted = Calibration.fit(HeldOutScores(scores, targets, weights), with_offsets=bool(goal))
@@ -292,19 +307,21 @@ class Result:
 
     @property
     def rank(self) -> tuple[bool, float, float]:
-        """The lowest is the best."""
-        return self.refusal is not None, -round(self.merit, 9), self.loss
+        """A sort key that puts the best first."""
+        return self.error is not None, -round(self.merit, 9), self.loss
 
 
-def rows_of(rounds: Sequence[Sequence[Result]], chosen: Sequence[Result]) -> list[Row]:
-    """As JSON, the last round first. Times are left out: the same run saves the same bytes."""
+def rows_of(
+    rounds: Sequence[Sequence[CandidateResult]], chosen: Sequence[CandidateResult]
+) -> list[Row]:
+    """The rows of ``search_``, last round first. Without times, a run saves the same bytes."""
     return [
         {
             "model": result.name,
             "bags": result.n_bags,
             **{key: round(value, 4) for key, value in result.figures.items()},
-            "accuracy": None if result.refusal else round(result.accuracy, 4),
-            "loss": None if result.refusal else round(result.loss, 4),
+            "accuracy": None if result.error else round(result.accuracy, 4),
+            "loss": None if result.error else round(result.loss, 4),
             "chosen": result in chosen,
         }
         for results in reversed(rounds)
@@ -313,6 +330,7 @@ def rows_of(rounds: Sequence[Sequence[Result]], chosen: Sequence[Result]) -> lis
 
 
 def table_of(rows: Sequence[Mapping[str, Any]]) -> Iterator[str]:
+    """The lines of a printed table of `rows_of`."""
     width = max(len(row["model"]) for row in rows)
     keys = _AT_THE_CUT if any("f1" in row for row in rows) else ["accuracy"]
     headings = {key: f"{METRICS[key]:>6}" for key in keys}

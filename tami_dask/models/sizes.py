@@ -1,4 +1,4 @@
-"""How large a model's vectors will be, foreseen from a corpus's sizes for a job's plan."""
+"""The size of a model's vectors, estimated before any fit, for a job's plan."""
 
 import math
 from dataclasses import dataclass
@@ -11,6 +11,8 @@ from tami_dask.models import classifier, eldb, selection, witness
 
 @dataclass(frozen=True)
 class Sizes:
+    """How large a corpus is."""
+
     schema: Schema
     n_bags: int
     n_instances: int
@@ -25,10 +27,11 @@ class Sizes:
         return self.nbytes // self.n_instances
 
     def dense_vector(self, length: int) -> tuple[int, int]:
+        """The length and bytes of a dense vector."""
         return length, length * self.schema.itemsize
 
     def residual_vector(self, n_sums: int, centre_bytes: int) -> tuple[int, int]:
-        """A sparse one has the entries of its bag, and of the centres."""
+        """The length and bytes of ``n_sums`` sums. Sparse, they hold a bag and the centres."""
         length = n_sums * self.schema.n_features
         if self.schema.sparse:
             return length, self.bag_bytes + centre_bytes

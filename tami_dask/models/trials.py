@@ -29,15 +29,17 @@ _warm: set[tuple[str, str, bool]] = set()
 
 @dataclass(frozen=True, eq=False)
 class Split:
+    """One fold of one repeat of a cross-validation."""
+
     repeat: int
     fold: int
     fold_numbers: Array | None
-    """Of each bag in this repeat. None with a fixed test set."""
+    """The fold that each bag is held out in, in this repeat. None with a fixed test set."""
     scored: Array | None = None
     """The positions of the fold's bags that are scored, if not all are."""
 
     def positions(self) -> tuple[Array, Array]:
-        """Of the bags to train on, and of those to score."""
+        """The positions of the bags to train on, and of those to score."""
         assert self.fold_numbers is not None
         is_held_out = self.fold_numbers == self.fold
         scored = np.flatnonzero(is_held_out) if self.scored is None else self.scored
@@ -46,7 +48,7 @@ class Split:
 
 @dataclass(frozen=True, eq=False)
 class Outcome:
-    """Of one fold."""
+    """One fold's result of `Trial.measure`, its time, and the notices that it gave."""
 
     measure: Any
     seconds: float
@@ -55,8 +57,9 @@ class Outcome:
 
 @dataclass(frozen=True, eq=False)
 class TrialResult:
+    """The outcome of each fold, or no outcomes and the error that ended the trial."""
+
     outcomes: list[Outcome]
-    """Empty after an error."""
     error: InputError | JobError | None = None
     seconds_to_prepare: float = 0.0
 
@@ -78,7 +81,7 @@ class Trial:
     training: TrainingSet
     splits: Sequence[Split]
     measure: Callable[[Any, TrainingSet, Iterator[Array]], Any]
-    """What is kept of a fold, from the fitted model, the test bags and their blocks of scores."""
+    """Takes a fold's fitted model, test bags and blocks of scores. Returns what is kept."""
     test: TrainingSet | None = None
     shares_work: bool = True
     """Whether what the folds have in common is worked out once."""
@@ -96,12 +99,14 @@ class Trial:
         return replace(self, training=self.training.in_memory(), test=test)
 
     def prepared(self, engine: Engine) -> "Trial":
+        """The trial with the work done that its folds share, if that is wanted."""
         if not self.shares_work or self.test is not None or len(self.splits) < 2:
             return self
         corpus = self.model.prepare(self.training.corpus, engine)
         return replace(self, training=replace(self.training, corpus=corpus), shares_work=False)
 
     def run_fold(self, split: Split, kind: type[Scratch], engine: Engine) -> Outcome:
+        """Train a clone of the model on one split, in scratch of type ``kind``, and measure it."""
         training, test = self.training, self.test
         if test is None:
             training, test = map(self.training.at, split.positions())
@@ -124,9 +129,10 @@ class Trial:
 def run_trials(
     trials: Sequence[Trial], engine: Engine, *, spread: bool = False
 ) -> Generator[tuple[Trial, TrialResult], None, None]:
-    """Each trial with its result, the small ones first. One that fails costs the others nothing.
+    """Each trial with its result, the small ones first. One that fails does not stop the others.
 
-    A small trial is one task, unless ``spread`` deals out its folds, and times them warm.
+    A small trial is one task. With ``spread`` its folds are divided among several, and timed after
+    a warm-up.
     """
     if small := [trial for trial in trials if trial.is_small]:
         with closing((_spread_out if spread else _side_by_side)(small, engine)) as results:
@@ -140,12 +146,14 @@ def run_trials(
 def _side_by_side(
     trials: list[Trial], engine: Engine, *, warm: bool = False
 ) -> Generator[TrialResult, None, None]:
+    """Run each trial as one task."""
     task = partial(_run_in_task, _within_task(engine), warm=warm)
     with closing(engine.run("folds", task, trials, "folds")) as results:
         yield from map(_as_result, results)
 
 
 def _spread_out(trials: list[Trial], engine: Engine) -> Generator[TrialResult, None, None]:
+    """Run each trial's shared work as one task, and then its folds as many."""
     task = partial(_prepare_in_task, _within_task(engine))
     prepared = list(engine.run("preparing", task, trials, "trials", lambda _: 1))
     size = min(max(sum(map(len, trials)) // _TASKS_WANTED, 1), _MOST_FOLDS_PER_TASK)
@@ -168,6 +176,7 @@ def _parts(trial: Trial, prepared: list[Shard], size: int) -> list[Trial]:
 
 
 def _within_task(engine: Engine) -> Engine:
+    """An engine for use inside a task, which runs everything in that task's process."""
     return Engine(InProcess(engine.executor.memory_per_task()), engine.scratch)
 
 
@@ -195,6 +204,7 @@ def _run_in_task(
 
 
 def _run(trial: Trial, kind: type[Scratch], engine: Engine) -> TrialResult | InputError | JobError:
+    """Run all folds in turn. An error is returned as it is, so that no checkpoint keeps it."""
     try:
         started, prepared = time.perf_counter(), trial.prepared(engine)
         result = TrialResult([], None, time.perf_counter() - started)

@@ -18,74 +18,11 @@ from tami_dask.models.calibration import HeldOutScores
 from tami_dask.models.trials import Split, Trial, TrialResult, run_trials
 from tami_dask.solvers.svm import MOST_BAGS_FOR_EXACT_SOLVER
 
-_HANDS_PER_FOLD = 40
-"""Many groups are dealt a handful at a time."""
-
-
-def fold_numbers(
-    targets: Array, groups: Array | None, n_folds: int, n_repeats: int, seed: int
-) -> Array:
-    """``(n_repeats, n_bags)``: the fold in which each bag is tested.
-
-    Without groups, these are scikit-learn's folds.
-    """
-    from sklearn.model_selection import RepeatedStratifiedKFold
-
-    numbers = np.empty((n_repeats, len(targets)), dtype=np.min_scalar_type(n_folds))
-    if groups is not None:
-        for repeat in range(n_repeats):
-            numbers[repeat] = deal(targets, groups, n_folds, seed, f"repeat {repeat}")
-        return numbers
-    folds = RepeatedStratifiedKFold(
-        n_splits=n_folds, n_repeats=n_repeats, random_state=seed % 2**32
-    )
-    for index, (_, test) in enumerate(folds.split(targets, targets)):
-        numbers[index // n_folds, test] = index % n_folds
-    return numbers
-
-
-def deal(targets: Array, groups: Array | None, n_folds: int, seed: int, purpose: str) -> Array:
-    """Each bag's fold, with every class spread as evenly as its groups allow.
-
-    scikit-learn's StratifiedGroupKFold loops over the groups, which may be millions.
-    """
-    if groups is None:
-        return ranks_within_classes(targets, seed, purpose) % n_folds
-    random, fold_of = generator(seed, purpose), np.full(groups.max() + 1, -1)
-    for code in groups_per_class(targets, groups).argsort(kind="stable"):
-        mine = groups[targets == code]
-        filled = np.bincount(fold_of[mine] + 1, minlength=n_folds + 1)[1:]
-        due, sizes = np.unique(mine[fold_of[mine] < 0], return_counts=True)
-        order = random.permutation(len(due))
-        # Large groups go first, so that the small ones can even the folds out.
-        is_large = 2 * n_folds * sizes[order] > len(mine)
-        hands = *order[is_large, None], *np.array_split(order[~is_large], _HANDS_PER_FOLD * n_folds)
-        for hand in filter(len, hands):
-            fold_of[due[hand]] = emptiest = filled.argmin()
-            filled[emptiest] += sizes[hand].sum()
-    return fold_of[groups]
-
-
-def groups_per_class(targets: Array, groups: Array | None) -> Array:
-    """How many groups hold each class. Without groups, each bag is one."""
-    if groups is None:
-        return np.bincount(targets)
-    n_classes = int(targets.max()) + 1
-    return np.bincount(np.unique(groups.astype(np.int64) * n_classes + targets) % n_classes)
-
-
-def ranks_within_classes(targets: Array, seed: int, purpose: str) -> Array:
-    """Each bag's place in a random order of its class. Stratified samples and folds follow."""
-    shuffled = generator(seed, purpose).permutation(len(targets))
-    order = shuffled[np.argsort(targets[shuffled], kind="stable")]
-    ranks = np.empty_like(order)
-    ranks[order] = np.arange(len(order)) - offsets_of(np.bincount(targets))[targets[order]]
-    return ranks
-
-
 N_FOLDS = 5
 _ENOUGH_BAGS, _ENOUGH_PER_CLASS, _ENOUGH_FOR_A_CUT = 2_000, 100, 25
 _MOST_SCORES, _MOST_PER_CLASS = 2**22, 100_000
+_BATCHES_PER_FOLD = 40
+"""Small groups are assigned in batches, since there may be millions."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -94,13 +31,13 @@ class Validation:
 
     training: TrainingSet
     splits: list[Split]
-    """Of many bags, not every fold is held out, and not all of a large class are scored."""
+    """The folds to run. With many bags they are only some, and score only a part of a class."""
 
     @classmethod
     def of(
         cls, training: TrainingSet, seed: int, n_folds: int = N_FOLDS, *, brief: bool = False
     ) -> "Validation":
-        """Stratified, with whole groups. ``brief`` gives large data one fold, if it can."""
+        """Stratified folds that keep groups whole. ``brief`` takes one, where that is enough."""
         targets, counts = training.targets, training.counts
         parts = _parts(training, n_folds, seed)
         folds = [np.flatnonzero(parts == part) for part in np.unique(parts[parts >= 0])]
@@ -122,15 +59,16 @@ class Validation:
 
     @property
     def targets(self) -> Array:
+        """The class codes of the scored bags, fold after fold."""
         return self.training.targets[np.concatenate([s.positions()[1] for s in self.splits])]
 
     def shortened(self, n_bags: int) -> "Validation":
-        """With only as many folds as it takes to hold out ``n_bags``."""
+        """A copy with only as many folds as it takes to hold out ``n_bags``."""
         fold_size = len(self.training.targets) - len(self.splits[0].positions()[0])
         return replace(self, splits=self.splits[: math.ceil(n_bags / fold_size)])
 
-    def weighed(self, scores: Array) -> HeldOutScores:
-        """The scored bags, each class counting for its share of all the data."""
+    def weighted_scores(self, scores: Array) -> HeldOutScores:
+        """The scored bags' ``scores``, weighted so that each class has its share of all bags."""
         targets = self.targets
         weights = self.training.shares[targets] / np.bincount(targets)[targets]
         return HeldOutScores(scores, targets, weights / weights.mean())
@@ -138,7 +76,7 @@ class Validation:
     def run(
         self, models: Sequence[Any], engine: Engine, *, shares_work: bool
     ) -> Generator[TrialResult, None, None]:
-        """For each model, the uncut scores of each fold, or why it does not suit the data."""
+        """For each model, the scores of each fold before any cut, or the error that refused it."""
         uncut = [clone(model).set_params(probability=False, threshold=None) for model in models]
         trials = [
             Trial("validation", model, self.training, self.splits, _all, shares_work=shares_work)
@@ -156,9 +94,9 @@ def _all(_model: Any, _test: TrainingSet, scores: Iterator[Array]) -> Array:
 
 
 def _parts(training: TrainingSet, n_folds: int, seed: int) -> Array:
-    """Each bag's fold; -1 if its class has no other, since every model must know every class."""
+    """Each bag's fold. It is -1, never held out, where a class would otherwise go unseen."""
     targets, groups = training.targets, training.groups
-    parts = deal(targets, groups, n_folds, seed, "validation")
+    parts = assign_folds(targets, groups, n_folds, seed, "validation")
     must_stay = groups_per_class(targets, parts)[targets] < 2
     parts[must_stay if groups is None else np.isin(groups, groups[must_stay])] = -1
     if len(np.unique(targets[parts >= 0])) < 2:
@@ -167,3 +105,66 @@ def _parts(training: TrainingSet, n_folds: int, seed: int) -> Array:
             f"need at least two {'bags' if groups is None else 'groups'} in each of two classes."
         )
     return parts
+
+
+def fold_numbers(
+    targets: Array, groups: Array | None, n_folds: int, n_repeats: int, seed: int
+) -> Array:
+    """``(n_repeats, n_bags)``: the fold in which each bag is tested.
+
+    Without groups, these are scikit-learn's folds.
+    """
+    from sklearn.model_selection import RepeatedStratifiedKFold
+
+    numbers = np.empty((n_repeats, len(targets)), dtype=np.min_scalar_type(n_folds))
+    if groups is not None:
+        for repeat in range(n_repeats):
+            numbers[repeat] = assign_folds(targets, groups, n_folds, seed, f"repeat {repeat}")
+        return numbers
+    folds = RepeatedStratifiedKFold(
+        n_splits=n_folds, n_repeats=n_repeats, random_state=seed % 2**32
+    )
+    for index, (_, test) in enumerate(folds.split(targets, targets)):
+        numbers[index // n_folds, test] = index % n_folds
+    return numbers
+
+
+def assign_folds(
+    targets: Array, groups: Array | None, n_folds: int, seed: int, purpose: str
+) -> Array:
+    """Each bag's fold, with every class spread as evenly as its groups allow.
+
+    scikit-learn's StratifiedGroupKFold loops over the groups, which may be millions.
+    """
+    if groups is None:
+        return ranks_within_classes(targets, seed, purpose) % n_folds
+    random, fold_of = generator(seed, purpose), np.full(groups.max() + 1, -1)
+    for code in groups_per_class(targets, groups).argsort(kind="stable"):
+        mine = groups[targets == code]
+        filled = np.bincount(fold_of[mine] + 1, minlength=n_folds + 1)[1:]
+        due, sizes = np.unique(mine[fold_of[mine] < 0], return_counts=True)
+        order = random.permutation(len(due))
+        # Large groups go first, so that the small ones can even the folds out.
+        is_large = 2 * n_folds * sizes[order] > len(mine)
+        small = np.array_split(order[~is_large], _BATCHES_PER_FOLD * n_folds)
+        for batch in filter(len, [*order[is_large, None], *small]):
+            fold_of[due[batch]] = emptiest = filled.argmin()
+            filled[emptiest] += sizes[batch].sum()
+    return fold_of[groups]
+
+
+def groups_per_class(targets: Array, groups: Array | None) -> Array:
+    """How many groups hold each class. Without groups, each bag is one."""
+    if groups is None:
+        return np.bincount(targets)
+    n_classes = int(targets.max()) + 1
+    return np.bincount(np.unique(groups.astype(np.int64) * n_classes + targets) % n_classes)
+
+
+def ranks_within_classes(targets: Array, seed: int, purpose: str) -> Array:
+    """Each bag's place in a random order of its class. Stratified samples and folds follow."""
+    shuffled = generator(seed, purpose).permutation(len(targets))
+    order = shuffled[np.argsort(targets[shuffled], kind="stable")]
+    ranks = np.empty_like(order)
+    ranks[order] = np.arange(len(order)) - offsets_of(np.bincount(targets))[targets[order]]
+    return ranks

@@ -1,4 +1,8 @@
-"""The witness classifier: it scores instances, and learns from the labels of bags."""
+"""The witness classifier: it scores instances, and learns from the labels of bags.
+
+`WitnessTrainer.train` is the algorithm. It maps the instances to features, fits a linear model of
+them for each class, and calibrates it on held-out instances.
+"""
 
 from __future__ import annotations
 
@@ -17,9 +21,9 @@ from tami_dask.engine.engine import Engine
 from tami_dask.engine.executors import one_blas_thread
 from tami_dask.engine.shards import Shard, split
 from tami_dask.kernels.rows import Moments, log_mean_exp
-from tami_dask.methods.base import FittedEmbedding, with_idf
+from tami_dask.methods.base import FittedEmbedding
+from tami_dask.methods.preprocessing import point_out_scales, with_idf
 from tami_dask.methods.samples import SampleSize, sample_instances
-from tami_dask.methods.scales import point_out_scales
 from tami_dask.methods.training_set import TrainingSet
 from tami_dask.models.base import Trainable
 from tami_dask.models.calibration import HeldOutScores
@@ -34,6 +38,10 @@ from tami_dask.solvers.pooled import InstanceModel, PooledProblem
 from tami_dask.solvers.problem import LinearModel
 from tami_dask.solvers.rbf import Nystroem
 from tami_dask.solvers.scaling import Scaling, moments_of
+
+_FEWEST_BAGS_FOR_THRESHOLD = N_FOLDS
+_CLEARLY_LOWER = 0.98
+"""The first class has the witnesses only if its objective is below this share of the last's."""
 
 
 class Witness(Trainable):
@@ -141,7 +149,7 @@ class Witness(Trainable):
         validation: Validation | None,  # noqa: ARG002
     ) -> HeldOutScores | None:
         names = "sharpness", "C", "kernel", "gamma", "scaling", "max_epochs", "n_landmarks"
-        trainer = Trainer(
+        trainer = WitnessTrainer(
             **{name: getattr(self, name) for name in names},
             training=training,
             class_weights=training.class_weights(self.class_weight),
@@ -156,21 +164,136 @@ class Witness(Trainable):
             witness_class = training.classes.tolist()[trained.sign > 0]
             if self.positive is None:
                 inform(f"The witnesses seem to be in the bags of class {witness_class!r}.")
-        method.keep(trained.classifier, trained.sign, witness_class)
+        method.set_state(trained.classifier, trained.sign, witness_class)
         self.method_ = method
         self.classifier_ = LinearModel(np.eye(method.n_outputs), np.zeros(method.n_outputs))
         self.solver_, self.n_epochs_ = "pooled", trained.n_passes
         return trained.held_out
 
 
+@dataclass(frozen=True, eq=False)
+class WitnessTrainer:
+    """The training of a `Witness`, with its parameters of the same names."""
+
+    sharpness: float
+    C: float
+    kernel: str
+    gamma: Any
+    scaling: str | None
+    max_epochs: int
+    n_landmarks: int
+    training: TrainingSet
+    class_weights: Array
+    positive: int | None
+
+    def train(self, corpus: Corpus, seed: int, engine: Engine) -> WitnessFit:
+        """Fit on ``corpus``: the training bags, with any text weighted by its IDF."""
+        feature_map = FeatureMap.fit(corpus, self.scaling, engine)
+        if self.kernel == "rbf":
+            feature_map = feature_map.with_kernel(
+                corpus, self.gamma, self.n_landmarks, seed, engine
+            )
+        nbytes = 16 * len(self.class_weights) * (len(feature_map.columns) + feature_map.width // 4)
+        engine.require_memory(nbytes, "The model", "use fewer features")
+        corpus = corpus.with_shards(feature_map.blocks_of(corpus, engine))
+        as_features = partial(_as_features, feature_map, self.class_weights)
+        blocks = engine.persist("features", as_features, corpus.shards)
+        moments = engine.add_up("features", moments_of, blocks)
+        total_weight = self.class_weights[self.training.targets].sum()
+        problem = PooledProblem(
+            self.sharpness, moments.means, moments.variances, self.C, total_weight, self.max_epochs
+        )
+        models = self._needed(
+            [problem.solve(blocks, code, engine) for code in self._witness_classes()]
+        )
+        sign = -1 if len(models) == 1 and models[0].positive == 0 else 1
+        n_passes = max(model.n_passes for model in models)
+        if n_passes >= self.max_epochs:
+            notify(f"The SVM had not converged after {self.max_epochs} passes. Raise max_epochs.")
+
+        cuts, held_out = self._calibrate(problem, models, sign, corpus, blocks, seed, engine)
+        weights = cuts[:, :1] * [model.weights for model in models]
+        intercepts = cuts[:, 0] * [model.intercept for model in models] + cuts[:, 1]
+        with one_blas_thread():
+            classifier = feature_map.as_instance_model(weights, intercepts, corpus.schema.dtype)
+        return WitnessFit(classifier, sign, n_passes, held_out)
+
+    def _calibrate(
+        self,
+        problem: PooledProblem,
+        models: list[InstanceModel],
+        sign: int,
+        corpus: Corpus,
+        blocks: list[Shard],
+        seed: int,
+        engine: Engine,
+    ) -> tuple[Array, HeldOutScores | None]:
+        """Each model's slope and offset, and the held-out scores that they were learned from."""
+        cuts, held_out = np.tile([self.sharpness, 0.0], (len(models), 1)), None
+        counts = groups_per_class(self.training.targets, self.training.groups)
+        if np.sort(counts)[-2] >= _FEWEST_BAGS_FOR_THRESHOLD:
+            folds = InstanceFolds.of(replace(self.training, corpus=corpus), seed, engine)
+            targets = self.training.targets[folds.positions]
+            stands_for = (self.training.counts / np.bincount(targets))[targets]
+            stands_for /= stands_for.mean()
+            weights, odds = stands_for * self.class_weights[targets], []
+            for model, cut in zip(models, cuts, strict=True):
+                scores = held_out_scores(problem, model, blocks, folds, engine)
+                with one_blas_thread():
+                    cut[:] = slope_and_offset(
+                        scores, folds.offsets, targets == model.positive, weights, self.sharpness
+                    )
+                odds.append(log_mean_exp(cut[0] * scores + cut[1], folds.offsets)[0])
+            held_out = HeldOutScores(sign * np.column_stack(odds), targets, stands_for)
+        if counts.min() < _FEWEST_BAGS_FOR_THRESHOLD:
+            noun = "bag" if self.training.groups is None else "group"
+            notify(
+                f"A class has only {counts.min()} {noun}(s), too few to learn where to cut its "
+                "scores. They may rank new bags well and yet flag too few."
+            )
+        return cuts, held_out
+
+    def _witness_classes(self) -> list[int]:
+        """The classes that may have witnesses."""
+        return list(range(len(self.class_weights))) if self.positive is None else [self.positive]
+
+    @staticmethod
+    def _needed(models: list[InstanceModel]) -> list[InstanceModel]:
+        """The models to keep: of two classes' only the better one, and otherwise all."""
+        if len(models) != 2:
+            return models
+        return (
+            models[:1] if models[0].objective < _CLEARLY_LOWER * models[1].objective else models[1:]
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class WitnessFit:
+    """A trained model of instances, with the passes that it took and any held-out scores."""
+
+    classifier: LinearModel
+    sign: int
+    """-1 if there are two classes, and the first has the witnesses."""
+    n_passes: int
+    held_out: HeldOutScores | None
+
+
+def _as_features(feature_map: FeatureMap, class_weights: Array, bags: Bags) -> Bags:
+    targets = bags.columns["target"]
+    columns = {"target": targets, "weight": class_weights[targets]}
+    return Bags(feature_map.features(bags.instances), bags.offsets, columns)
+
+
 class StrongestInstances(FittedEmbedding):
-    def keep(self, classifier: LinearModel, sign: int, witness_class: Any) -> None:
+    """The embedding of a `Witness`: a bag's vector is the soft maximum of its instances' scores."""
+
+    def set_state(self, classifier: LinearModel, sign: int, witness_class: Any) -> None:
         for name, value in classifier.state().items():
             setattr(self, f"{name}_", value)
         self.sign_, self.witness_class_ = sign, witness_class
 
     def transform_block(self, bags: Bags) -> Matrix:
-        """A few classes at a time, where the scores of all would outgrow a block."""
+        """``(n_bags, n_scores)``, a few classes at a time so that the scores fit in a block."""
         step, pooled = max(BLOCK_BYTES // (8 * int(bags.offsets[-1])), 1), []
         for first in range(0, len(self.intercepts_), step):
             scores = self._model(slice(first, first + step)).scores(bags.instances)
@@ -188,15 +311,17 @@ class StrongestInstances(FittedEmbedding):
 
 
 @dataclass(frozen=True, eq=False)
-class Space:
+class FeatureMap:
+    """Instances to what the model trains on: their scaled columns, or Nyström features."""
+
     scaling: Scaling
     columns: Array
-    """Those that vary, or the first if none does."""
+    """The columns that vary, or the first if none does."""
     width: int
     kernel: Nystroem | None = None
 
     @classmethod
-    def fit(cls, corpus: Corpus, scaling: str | None, engine: Engine) -> Space:
+    def fit(cls, corpus: Corpus, scaling: str | None, engine: Engine) -> FeatureMap:
         moments = engine.add_up("scaling", moments_of, corpus.shards)
         varying = np.flatnonzero(moments.variances)
         columns = varying if len(varying) else np.zeros(1, dtype=np.intp)
@@ -209,7 +334,8 @@ class Space:
 
     def with_kernel(
         self, corpus: Corpus, gamma: Any, n_landmarks: int, seed: int, engine: Engine
-    ) -> Space:
+    ) -> FeatureMap:
+        """The map to Nyström features of the scaled instances, from a sample of them."""
         sample = sample_instances(corpus, SampleSize(n_landmarks, n_landmarks), seed, engine)
         sample = Bags.of_rows(self.scaling.apply(sample.instances))
         if gamma == "scale":
@@ -239,11 +365,11 @@ class Space:
         narrow = scaled[:, self.columns].astype(rows.dtype)
         return np.ascontiguousarray(narrow) if isinstance(narrow, np.ndarray) else as_csr(narrow)
 
-    def absorb(self, weights: Array, intercepts: Array, dtype: str) -> LinearModel:
+    def as_instance_model(self, weights: Array, intercepts: Array, dtype: str) -> LinearModel:
         """A linear model of the features, as a model of the instances."""
         if self.kernel is not None:
             return replace(
-                self.kernel.absorb(LinearModel(weights, intercepts)), scaling=self.scaling
+                self.kernel.as_kernel_model(LinearModel(weights, intercepts)), scaling=self.scaling
             )
         wide = np.zeros((len(weights), self.width), dtype=dtype)
         wide[:, self.columns] = weights
@@ -251,103 +377,5 @@ class Space:
 
 
 def _room_for(n_instances: int, bags: Bags) -> int:
+    """How many bags of this block's mean size hold ``n_instances``."""
     return max(int(n_instances / bags.sizes.mean()), 1)
-
-
-_FEWEST_BAGS_FOR_THRESHOLD = N_FOLDS
-_CLEARLY_LOWER = 0.98
-"""The first class has the witnesses only if its objective is below this share of the last's."""
-
-
-@dataclass(frozen=True, eq=False)
-class Trained:
-    classifier: LinearModel
-    sign: int
-    """-1 if there are two classes, and the first has the witnesses."""
-    n_passes: int
-    held_out: HeldOutScores | None
-
-
-@dataclass(frozen=True, eq=False)
-class Trainer:
-    """The settings are `Witness`'s parameters of the same names."""
-
-    sharpness: float
-    C: float
-    kernel: str
-    gamma: Any
-    scaling: str | None
-    max_epochs: int
-    n_landmarks: int
-    training: TrainingSet
-    class_weights: Array
-    positive: int | None
-
-    def train(self, corpus: Corpus, seed: int, engine: Engine) -> Trained:
-        space = Space.fit(corpus, self.scaling, engine)
-        if self.kernel == "rbf":
-            space = space.with_kernel(corpus, self.gamma, self.n_landmarks, seed, engine)
-        nbytes = 16 * len(self.class_weights) * (len(space.columns) + space.width // 4)
-        engine.require_memory(nbytes, "The model", "use fewer features")
-        corpus = corpus.with_shards(space.blocks_of(corpus, engine))
-        as_features = partial(_as_features, space, self.class_weights)
-        blocks = engine.persist("features", as_features, corpus.shards)
-        moments = engine.add_up("features", moments_of, blocks)
-        total_weight = self.class_weights[self.training.targets].sum()
-        problem = PooledProblem(
-            self.sharpness, moments.means, moments.variances, self.C, total_weight, self.max_epochs
-        )
-        models = self._needed(
-            [problem.solve(blocks, code, engine) for code in self._witness_classes()]
-        )
-        sign = -1 if len(models) == 1 and models[0].positive == 0 else 1
-        n_passes = max(model.n_passes for model in models)
-        if n_passes >= self.max_epochs:
-            notify(f"The SVM had not converged after {self.max_epochs} passes. Raise max_epochs.")
-
-        cuts, held_out = np.tile([self.sharpness, 0.0], (len(models), 1)), None
-        counts = groups_per_class(self.training.targets, self.training.groups)
-        if np.sort(counts)[-2] >= _FEWEST_BAGS_FOR_THRESHOLD:
-            folds = InstanceFolds.deal(replace(self.training, corpus=corpus), seed, engine)
-            targets = self.training.targets[folds.positions]
-            stands_for = (self.training.counts / np.bincount(targets))[targets]
-            stands_for /= stands_for.mean()
-            weights, odds = stands_for * self.class_weights[targets], []
-            for model, cut in zip(models, cuts, strict=True):
-                scores = held_out_scores(problem, model, blocks, folds, engine)
-                with one_blas_thread():
-                    cut[:] = slope_and_offset(
-                        scores, folds.offsets, targets == model.positive, weights, self.sharpness
-                    )
-                odds.append(log_mean_exp(cut[0] * scores + cut[1], folds.offsets)[0])
-            held_out = HeldOutScores(sign * np.column_stack(odds), targets, stands_for)
-        if counts.min() < _FEWEST_BAGS_FOR_THRESHOLD:
-            noun = "bag" if self.training.groups is None else "group"
-            notify(
-                f"A class has only {counts.min()} {noun}(s), too few to learn where to cut its "
-                "scores. They may rank new bags well and yet flag too few."
-            )
-        weights = cuts[:, :1] * [model.weights for model in models]
-        intercepts = cuts[:, 0] * [model.intercept for model in models] + cuts[:, 1]
-        with one_blas_thread():
-            classifier = space.absorb(weights, intercepts, corpus.schema.dtype)
-        return Trained(classifier, sign, n_passes, held_out)
-
-    def _witness_classes(self) -> list[int]:
-        """The classes that may have witnesses."""
-        return list(range(len(self.class_weights))) if self.positive is None else [self.positive]
-
-    @staticmethod
-    def _needed(models: list[InstanceModel]) -> list[InstanceModel]:
-        """Two classes need one model."""
-        if len(models) != 2:
-            return models
-        return (
-            models[:1] if models[0].objective < _CLEARLY_LOWER * models[1].objective else models[1:]
-        )
-
-
-def _as_features(space: Space, class_weights: Array, bags: Bags) -> Bags:
-    targets = bags.columns["target"]
-    columns = {"target": targets, "weight": class_weights[targets]}
-    return Bags(space.features(bags.instances), bags.offsets, columns)

@@ -14,7 +14,7 @@ from tami_dask.engine.shards import Shard
 from tami_dask.kernels.rows import fingerprints, log_mean_exp
 from tami_dask.methods.samples import instance_counts
 from tami_dask.methods.training_set import TrainingSet
-from tami_dask.models.validation import deal, ranks_within_classes
+from tami_dask.models.validation import assign_folds, ranks_within_classes
 from tami_dask.solvers.pooled import InstanceModel, PooledProblem
 
 # Folds for the instances of a sample of bags.
@@ -30,22 +30,24 @@ _COMMON = 0.02
 
 @dataclass(frozen=True, eq=False)
 class InstanceFolds:
+    """A fold for each instance, and the sample of bags whose instances are scored."""
+
     blocks: list[Shard]
-    """The bags, each instance being its fold. The column ``sampled`` marks those of the sample."""
+    """The bags with each instance replaced by its fold, and the column ``sampled``."""
     positions: Array
-    """Of the sample's bags."""
+    """The positions of the sample's bags in the corpus."""
     offsets: Array
-    """Of the sample's bags among its instances."""
+    """Where each of the sample's bags begins among the sample's instances."""
 
     @classmethod
-    def deal(cls, training: TrainingSet, seed: int, engine: Engine) -> "InstanceFolds":
+    def of(cls, training: TrainingSet, seed: int, engine: Engine) -> "InstanceFolds":
         corpus, targets, groups = training.corpus, training.targets, training.groups
         ranks = ranks_within_classes(targets, seed, "threshold")
         is_sampled = ranks < _quotas(training, engine)[targets]
         # The rest of a sampled bag's group is not scored, but must leave the training with it.
         is_held_out = is_sampled if groups is None else np.isin(groups, groups[is_sampled])
-        dealt = deal(targets, groups, N_FOLDS, seed, "threshold")
-        bag_folds = np.where(is_held_out, dealt, NO_FOLD).astype(np.int8)
+        folds_of_all = assign_folds(targets, groups, N_FOLDS, seed, "threshold")
+        bag_folds = np.where(is_held_out, folds_of_all, NO_FOLD).astype(np.int8)
         positions = np.flatnonzero(is_sampled)
         sample = Bags.join(list(engine.map("folds", _fingerprinted, corpus.at(positions).shards)))
         known, folds = _folds_of_copies(sample, ranks[positions], bag_folds[positions])
@@ -55,7 +57,7 @@ class InstanceFolds:
 
 
 def _quotas(training: TrainingSet, engine: Engine) -> Array:
-    """The most bags of each class. A cut for a rare class lies far out in the others' tail."""
+    """The most bags to sample of each class. A cut for a rare class needs many of the others."""
     mean_size = sum(instance_counts(training.corpus, engine)[0]) / len(training.corpus)
     is_rare = training.is_rare
     most_bags = np.where(is_rare.any() & ~is_rare, _MOST_BAGS_BESIDE_RARE, _MOST_BAGS)
@@ -119,7 +121,7 @@ def held_out_scores(
 def slope_and_offset(
     scores: Array, offsets: Array, is_positive: Array, weights: Array, sharpness: float
 ) -> tuple[float, float]:
-    """Those that make ``log_mean_exp(slope * scores + offset)`` the log-odds of each bag."""
+    """The slope and offset that make ``log_mean_exp(slope * scores + offset)`` a bag's log-odds."""
     from scipy.optimize import minimize
     from scipy.special import expit
 
@@ -146,7 +148,10 @@ def _load_both(task: Callable[[Bags, Bags], Result], pair: tuple[Shard, Shard]) 
 def _save_rest(
     fold: int, whole: InstanceModel, sharpness: float, scratch: Scratch, bags: Bags, folds: Bags
 ) -> Shard | None:
-    """A positive bag may lose its witness, so it counts only for the evidence that it keeps."""
+    """Save the block without the instances of ``fold``. None if it has no others.
+
+    A positive bag may lose its witness, so its weight shrinks to the evidence that it keeps.
+    """
     is_kept = folds.instances[:, 0] != fold
     if not is_kept.any():
         return None
@@ -157,6 +162,6 @@ def _save_rest(
 
 
 def _score_fold(fold: int, model: InstanceModel, bags: Bags, folds: Bags) -> Array:
-    """The sample's instances: 0 for those of other folds."""
+    """The scores of the block's sampled instances, with 0 for those of other folds."""
     scores = np.where(folds.instances[:, 0] == fold, model.scores(bags.instances), 0)
     return scores[np.repeat(folds.columns["sampled"], bags.sizes)]

@@ -46,6 +46,7 @@ def solve_exactly(
 
 
 def _solve_linear(problem: Problem, vectors: Bags) -> tuple[LinearModel, bool]:
+    """liblinear's model, and whether it converged for every class."""
     from sklearn.exceptions import ConvergenceWarning
     from sklearn.svm import LinearSVC
 
@@ -72,6 +73,7 @@ def _solve_linear(problem: Problem, vectors: Bags) -> tuple[LinearModel, bool]:
 
 
 def _solve_rbf(problem: Problem, gamma: float, vectors: Bags) -> LinearModel:
+    """libsvm's model, with the support vectors as its landmarks."""
     from sklearn.svm import SVC
 
     rows, targets, bag_weights = _training_set(problem, vectors)
@@ -98,5 +100,6 @@ def _kernel_matrix(rows: Matrix, gamma: float) -> Array:
 
 
 def _training_set(problem: Problem, vectors: Bags) -> tuple[Matrix, Array, Array]:
+    """The rows in float64, their class codes and their weights."""
     targets = vectors.columns["target"]
     return vectors.instances.astype(np.float64), targets, problem.class_weights[targets]

@@ -58,7 +58,7 @@ class MixedVectors:
         intercepts = weights[:, -1].astype(np.float64)
         linear = LinearModel(np.ascontiguousarray(weights[:, :-1]), intercepts)
         with one_blas_thread():
-            return linear if self.kernel is None else self.kernel.absorb(linear)
+            return linear if self.kernel is None else self.kernel.as_kernel_model(linear)
 
 
 def _as_features(kernel: Nystroem | None, vectors: Bags) -> Bags:

@@ -25,7 +25,7 @@ _STEPS_REMEMBERED = 6
 
 @dataclass(frozen=True, eq=False)
 class InstanceModel:
-    """Scores instances for the class ``positive``."""
+    """A linear score of instances for the class ``positive``, and how its training ended."""
 
     positive: int
     weights: Array
@@ -39,7 +39,7 @@ class InstanceModel:
 
 @dataclass(frozen=True, eq=False)
 class PooledProblem:
-    """Its blocks have the columns ``target`` and ``weight``."""
+    """The objective, with the instances' means and variances to precondition it."""
 
     sharpness: float
     means: Array
@@ -49,6 +49,7 @@ class PooledProblem:
     max_passes: int
 
     def solve(self, blocks: Sequence[Shard], positive: int, engine: Engine) -> InstanceModel:
+        """The model for class ``positive``, from blocks with columns ``target`` and ``weight``."""
         return engine.once("svm", self._descend, blocks, positive)
 
     def _descend(self, blocks: Sequence[Shard], positive: int, engine: Engine) -> InstanceModel:
@@ -82,7 +83,7 @@ class PooledProblem:
 
 
 def _gradient_and_loss(sharpness: float, model: InstanceModel, bags: Bags) -> Array:
-    """The gradient by the weights, that by the intercept, and the loss, end to end."""
+    """One array: the gradient by the weights, that by the intercept, and last the loss."""
     rows = bags.instances.astype(np.float64, copy=False)
     pooled, shares = log_mean_exp(sharpness * model.scores(rows), bags.offsets)
     signs = np.where(bags.columns["target"] == model.positive, 1.0, -1.0)

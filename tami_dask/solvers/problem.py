@@ -18,7 +18,7 @@ class Problem:
     """An SVM's objective. Its vectors are a corpus whose column ``target`` holds class codes."""
 
     class_weights: Array
-    """What a bag of each class counts for."""
+    """The factor on the loss of each class's bags."""
     C: float
     seed: int
     penalty: str = "l2"
@@ -26,17 +26,19 @@ class Problem:
 
     @property
     def positives(self) -> list[int]:
-        """The classes that are set against the rest, each for a score. Of two, only the last."""
+        """The codes of the classes that get a score, each against the rest. Of two, only 1."""
         n_classes = len(self.class_weights)
         return [1] if n_classes == 2 else list(range(n_classes))
 
 
 class VectorClassifier(Protocol):
+    """What a fitted model scores its vectors with: a `LinearModel`, or ELDB's vote."""
+
     def scores(self, vectors: Matrix) -> Array:
         """The ``(n_vectors, n_scores)`` decision values."""
 
     def lowered(self, cut: Array) -> "VectorClassifier":
-        """The same, with ``cut`` taken off each column of scores."""
+        """A copy whose scores are lower by ``cut``, which has a value per column of scores."""
 
     @property
     def nbytes(self) -> int: ...
@@ -50,10 +52,10 @@ class VectorClassifier(Protocol):
 
 @dataclass(frozen=True, eq=False)
 class LinearModel:
-    """Fitted SVMs, one per row of ``weights``.
+    """Fitted SVMs: ``(n_scores, n_columns)`` weights and ``(n_scores,)`` intercepts.
 
-    With ``landmarks``, the weights apply to a vector's RBF similarity to each of them. They are
-    support vectors or Nyström's sample; a prediction need not know which.
+    With ``landmarks``, the columns are a vector's RBF similarity to each of them. They are support
+    vectors or Nyström's sample. Any ``scaling`` is applied to a vector first.
     """
 
     weights: Array

@@ -28,6 +28,8 @@ def _moments(vectors: Bags) -> Array:
 
 @dataclass(frozen=True, eq=False)
 class Nystroem:
+    """A map to features whose inner products approximate the RBF kernel."""
+
     landmarks: Matrix
     gamma: float
     whitening: Array
@@ -36,6 +38,7 @@ class Nystroem:
     def fit(
         cls, vectors: Corpus, gamma: float, n_landmarks: int, seed: int, engine: Engine
     ) -> "Nystroem":
+        """Take a seeded sample of ``vectors`` as the landmarks, and whiten their kernel matrix."""
         positions = sample_positions(len(vectors), n_landmarks, seed, "landmarks")
         landmark_bytes = vectors.nbytes * len(positions) // len(vectors)
         needed = 5 * landmark_bytes + 64 * len(positions) ** 2
@@ -44,11 +47,12 @@ class Nystroem:
         return engine.apply("kernel", partial(_whiten, gamma), landmarks)
 
     def features(self, vectors: Matrix) -> Array:
+        """``(n_vectors, n_landmarks)`` features, in the vectors' dtype."""
         features = kernel_product(vectors, self.landmarks, self.gamma, self.whitening)
         return features.astype(vectors.dtype)
 
-    def absorb(self, linear: LinearModel) -> LinearModel:
-        """The same model over the kernel itself, so that predicting needs no whitening."""
+    def as_kernel_model(self, linear: LinearModel) -> LinearModel:
+        """A model of the features as one of the kernel, so that predicting needs no whitening."""
         weights = linear.weights.astype(np.float64) @ self.whitening.T
         return LinearModel(weights, linear.intercepts, self.landmarks, self.gamma)
 

@@ -10,18 +10,21 @@ from tami_dask.engine.engine import Engine
 from tami_dask.kernels.rows import Moments
 
 _LEAST_SHARE_OF_VARIANCE = 1e-4
-"""Of the mean over columns. A column that barely varied would otherwise blow up on new bags."""
+"""A column's least variance, as a share of the mean. A flat one would blow up on new bags."""
 
 
 @dataclass(frozen=True, eq=False)
 class Scaling:
+    """Subtracts ``centre`` from each row, and divides by ``divisors``."""
+
     divisors: Array
-    """One for all columns, or one for each."""
+    """One value for all columns, or one for each."""
     centre: Array | None
-    """None for sparse vectors, which centring would fill."""
+    """The columns' means. None for sparse vectors, which centring would make dense."""
 
     @classmethod
     def fit(cls, vectors: Corpus, kind: str, engine: Engine) -> "Scaling":
+        """`of` the moments of ``vectors``, which takes one pass."""
         moments = engine.add_up("scaling", moments_of, vectors.shards)
         return cls.of(moments, kind, sparse=vectors.schema.sparse)
 
@@ -43,6 +46,7 @@ class Scaling:
         return csr(rows.data / divisors, rows.indices, rows.indptr, rows.shape[1])
 
     def apply_to_block(self, vectors: Bags) -> Bags:
+        """The block with scaled rows, in its own dtype."""
         rows = vectors.instances
         return replace(vectors, instances=self.apply(rows).astype(rows.dtype, copy=False))
 

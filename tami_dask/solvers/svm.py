@@ -21,12 +21,14 @@ _DEFAULTS = {"C": 1.0, "loss": "hinge", "penalty": "l2", "scaling": None}
 
 
 def is_small(n_bags: int, nbytes: int) -> bool:
-    """Whether one task takes it all. Not by the workers' memory: no model may depend on that."""
+    """Whether one task can hold all bags. No model may depend on the workers' memory."""
     return n_bags <= MOST_BAGS_FOR_EXACT_SOLVER and nbytes <= BLOCK_BYTES
 
 
 @dataclass(frozen=True, eq=False)
 class Solution:
+    """A fitted SVM, the name of the solver that ran, and its passes if it makes any."""
+
     classifier: LinearModel
     solver: str
     n_epochs: int | None
@@ -34,7 +36,7 @@ class Solution:
 
 @dataclass(frozen=True)
 class SVM:
-    """The fields are `BagClassifier`'s parameters of the same names."""
+    """An SVM's settings: `BagClassifier`'s parameters of the same names."""
 
     C: Any
     kernel: str
@@ -47,6 +49,7 @@ class SVM:
     n_landmarks: int
 
     def check(self) -> None:
+        """Raise `InputError` for a bad value, or for values that do not go together."""
         if self.C != "auto":
             check_positive("C", self.C)
         check_choice("kernel", self.kernel, ["linear", "rbf"])
@@ -64,7 +67,7 @@ class SVM:
         check_count("n_landmarks", self.n_landmarks)
 
     def with_defaults(self, of_method: Mapping[str, Any]) -> "SVM":
-        """Settle what was left to the method."""
+        """The settings with each "auto" replaced by the method's choice, or else the default."""
         defaults = {**_DEFAULTS, **of_method}
         if self.kernel == "rbf":  # Apart from scaling, a method chooses for the linear kernel.
             defaults = {**_DEFAULTS, "scaling": defaults["scaling"]}
@@ -75,6 +78,7 @@ class SVM:
         return replace(self, **{k: v for k, v in defaults.items() if getattr(self, k) == "auto"})
 
     def solve(self, vectors: Corpus, class_weights: Array, seed: int, engine: Engine) -> Solution:
+        """Fit on ``vectors``, whose column ``target`` holds class codes, scaling them if asked."""
         problem = Problem(class_weights, float(self.C), seed, self.penalty, self.loss)
         if self.scaling is None:
             return self._solve(vectors, problem, engine)

@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 
 from tami_dask import read_bags
 from tests.helpers import as_sparse, dense, labelled_bags
+from tests.oracles import baselines as oracle
 
 fewer_examples = settings(max_examples=settings().max_examples * 2 // 3)
 
@@ -78,3 +79,12 @@ def on_real_data(test):
     ]
     quiet = pytest.mark.filterwarnings("ignore:.*dropped the last column")
     return quiet(pytest.mark.parametrize("source", sources)(test))
+
+
+gammas = st.sampled_from(["scale", 0.3])
+
+
+def similarities(case, instances, gamma):
+    """The oracle's vectors for MILES and MILDM."""
+    gamma = oracle.scale_gamma(case.instances) if gamma == "scale" else gamma
+    return np.array([oracle.likeness(bag, dense(instances), gamma) for bag in case.bags])

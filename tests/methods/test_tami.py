@@ -4,14 +4,14 @@ import dask.array as da
 import numpy as np
 import pandas as pd
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from scipy import sparse
-from scipy.spatial.distance import cdist
 from sklearn.exceptions import NotFittedError
 
-from tami_dask import TAMI, InputError, Notice, ingest
-from tami_dask.data.bags import Bags
-from tami_dask.methods import density_peaks
+from tami_dask import TAMI, InputError, Notice, ingest, read_bags
 from tests.helpers import as_sparse, dense, labelled_bags
+from tests.oracles import tami as oracle
 
 BAGS, _ = labelled_bags()
 
@@ -106,13 +106,6 @@ def test_a_bad_setting_is_named(setting):
         TAMI(**setting).fit(BAGS)
 
 
-def clustered_points(n_points):
-    random = np.random.default_rng(0)
-    centres = 12 * np.eye(6)
-    clusters = random.choice(6, n_points, p=[0.3, 0.2, 0.15, 0.15, 0.1, 0.1])
-    return (centres[clusters] + random.normal(size=(n_points, 6)))[:, None].astype(np.float32)
-
-
 @pytest.mark.parametrize("mu", [0.05, 0.1, 0.5])
 def test_rounding_breaks_no_tie_between_mirror_images(mu):
     for seed in range(5):
@@ -121,54 +114,6 @@ def test_rounding_breaks_no_tie_between_mirror_images(mu):
         bags = np.vstack([rows, rows[:, ::-1]])[:, None] * np.float32(0.3)
         narrow, wide = (TAMI(10, mu).fit(list(bags.astype(dtype))) for dtype in ("f4", "f8"))
         assert narrow.representative_ids_ == wide.representative_ids_
-
-
-def test_auto_selection_turns_approximate_and_says_so(monkeypatch):
-    monkeypatch.setattr("tami_dask.methods.density_peaks.MOST_POINTS_FOR_EXACT_SELECTION", 59)
-    assert TAMI().fit(BAGS[:59]).selection_ == "exact"
-    assert TAMI().fit(BAGS).selection_ == "approximate"
-
-
-@pytest.mark.parametrize("layout", [list, as_sparse])
-def test_approximate_selection_is_exact_when_every_point_is_an_anchor(layout):
-    points = layout(clustered_points(900))
-    exact, approximate = (TAMI(10, 0.3, selection=s).fit(points) for s in ("exact", "approximate"))
-    assert approximate.representative_ids_ == exact.representative_ids_
-
-
-def test_approximate_selection_finds_each_peak_among_points_that_are_no_anchors(monkeypatch):
-    monkeypatch.setattr(density_peaks, "N_ANCHORS", 300)
-    found = TAMI(6, 0.2, selection="approximate").fit(clustered_points(20_000)).representatives_
-    assert sorted(found.argmax(axis=1)) == list(range(6))
-    # The best of 300 anchors alone would lie about 1.4 from its centre.
-    assert np.linalg.norm(found - 12 * np.eye(6)[found.argmax(axis=1)], axis=1).mean() < 1
-
-
-def test_approximate_selection_follows_the_seed_and_not_the_shards(tmp_path, monkeypatch):
-    monkeypatch.setattr(density_peaks, "N_ANCHORS", 50)
-    points = clustered_points(3000)
-
-    def chosen(bags, seed):
-        return TAMI(6, selection="approximate", random_state=seed).fit(bags).representative_ids_
-
-    monkeypatch.setattr(density_peaks, "_MOST_POINTS_PER_BLOCK", 700)
-    expected = chosen(points, 1)
-    assert chosen(ingest(points, tmp_path, shard_size="30kB"), 1) == expected != chosen(points, 2)
-
-
-@pytest.mark.parametrize("n_bags", [1, 2, 300])
-def test_approximate_selection_among_identical_bags(n_bags):
-    fitted = TAMI(min(n_bags, 2), selection="approximate").fit(np.ones((n_bags, 2, 3)))
-    assert fitted.representative_ids_ == ["0", "1"][:n_bags]
-
-
-@pytest.mark.parametrize("jitter", [0, 1e-3])
-def test_approximate_selection_is_not_swamped_by_copies(jitter):
-    random = np.random.default_rng(0)
-    centres = random.normal(size=(30, 6))
-    points = centres[random.integers(30, size=12_000)] + jitter * random.normal(size=(12_000, 6))
-    found = TAMI(20).fit(points[:, None]).representatives_
-    assert len(set(cdist(found, centres).argmin(axis=1))) == 20
 
 
 def test_a_dense_model_makes_sparse_bags_dense_a_few_at_a_time():
@@ -187,15 +132,84 @@ def test_representatives_too_large_for_float32_are_not_narrowed():
     assert fitted.transform([np.zeros((1, 2), dtype=np.float32)]).tolist() == [[-1, 0]]
 
 
-@pytest.mark.parametrize("copies", [1, 100])
-def test_a_shortlist_gives_the_leaders_of_all_points(copies):
-    random = np.random.default_rng(0)
-    rows = random.normal(size=(600 // copies, 20))
-    density = random.uniform(1, 2, len(rows)).repeat(copies)
-    bound = np.where(np.arange(600) % 7, 5.0, np.nan)
-    columns = {"density": density, "bound": bound, "position": np.arange(600)}
-    points = Bags.of_rows(rows.repeat(copies, axis=0), **columns)
-    found = density_peaks._leaders(points, 5).columns
-    expected = density_peaks._leaders_in_turn(points, 5)[0].columns
-    np.testing.assert_array_equal(found["position"], expected["position"])
-    np.testing.assert_allclose(found["bound"], expected["bound"])
+# Against the oracle: representatives exactly; vectors within 1e-6, or 1e-7 in float64.
+
+TOLERANCE = {"float32": 1e-6, "float64": 1e-7}
+
+
+@st.composite
+def awkward_bags(draw):
+    random = np.random.default_rng(draw(st.integers(0, 2**32)))
+    width = draw(st.integers(1, 20))
+    sizes = draw(st.lists(st.sampled_from([1, 1, 2, 3, 4, 7, 15]), min_size=1, max_size=14))
+    rows = random.normal(size=(sum(sizes), width))
+    if draw(st.booleans()):  # On a grid, distances tie.
+        rows = np.round(rows)
+    if draw(st.booleans()):  # Mostly zeros.
+        rows *= random.random(rows.shape) < 0.3
+    if draw(st.booleans()):  # Duplicates, within bags and across them.
+        rows = rows[random.integers(0, max(len(rows) // 3, 1), len(rows))]
+    if draw(st.booleans()):
+        rows[:, random.random(width) < 0.5] = 2.5
+    rows += draw(st.sampled_from([0, 0, 1e4]))
+    return np.split(rows.astype(draw(st.sampled_from(list(TOLERANCE)))), np.cumsum(sizes)[:-1])
+
+
+methods = st.builds(
+    TAMI,
+    n_representatives=st.integers(1, 5),
+    mu=st.sampled_from([0.1, 0.6, 1.0]),
+    pooling=st.sampled_from(["sum", "concat"]),
+)
+
+
+def assert_like_oracle(tami, given_bags, bags):
+    tami.set_params(n_representatives=min(tami.n_representatives, len(bags))).fit(given_bags)
+    expected = oracle.representatives(bags, tami.n_representatives, tami.mu)
+    np.testing.assert_array_equal(dense(tami.representatives_), expected)
+    found = dense(tami.transform(given_bags))
+    assert found.dtype == bags[0].dtype
+    np.testing.assert_allclose(
+        found,
+        oracle.vectors(bags, expected, tami.pooling),
+        rtol=0,
+        atol=TOLERANCE[found.dtype.name],
+    )
+
+
+@given(methods, awkward_bags())
+def test_a_list_of_dense_bags(tami, bags):
+    assert_like_oracle(tami, bags, bags)
+
+
+@given(methods, awkward_bags())
+def test_a_list_of_sparse_bags(tami, bags):
+    assert_like_oracle(tami, as_sparse(bags), bags)
+
+
+@settings(max_examples=settings().max_examples // 2)
+@given(methods, awkward_bags(), st.sampled_from([1, 700, 3000, 10**6]), st.booleans())
+def test_a_store_with_any_shard_size(tmp_path_factory, tami, bags, shard_size, sparse):
+    folder = tmp_path_factory.mktemp("store")
+    store = ingest(bags, folder, shard_size=shard_size, sparse=sparse, dtype=bags[0].dtype)
+    assert_like_oracle(tami, store, bags)
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore:.*dropped the last column")
+@pytest.mark.parametrize("dtype", TOLERANCE)
+@pytest.mark.parametrize(
+    "name",
+    ["paper/elephant.mat", "paper/sci_space.mat", "paper/ucsb_breast.parquet", "classic/musk2.mat"],
+)
+def test_real_data(real_data, tmp_path, name, dtype):
+    corpus, _ = read_bags(real_data / name, dtype=dtype)
+    assert_like_oracle(TAMI(), corpus, list(corpus))
+    store = ingest(corpus, tmp_path, dtype=dtype, sparse=True, shard_size=corpus.nbytes // 4)
+    assert_like_oracle(TAMI(7, pooling="concat"), store, list(corpus))
+
+
+def test_more_prototypes_than_one_task_takes():
+    points = np.random.default_rng(0).normal(size=(2300, 1, 3))
+    expected = points[oracle.peak_indices(points[:, 0], 8, 0.2), 0]
+    np.testing.assert_array_equal(TAMI(8, mu=0.2).fit(points).representatives_, expected)

@@ -21,9 +21,9 @@ from tami_dask.engine.engine import Engine
 from tami_dask.engine.executors import InProcess
 from tami_dask.engine.scratch import Scratch
 from tami_dask.models import validation
-from tami_dask.models.blend import Blend
+from tami_dask.models.auto import Blend
 from tami_dask.models.registry import build_models, settings_of
-from tami_dask.models.selection import Result
+from tami_dask.models.selection import CandidateResult
 from tests.helpers import as_sparse, contents, labelled_bags, text_bags
 from tests.models.witnesses import witness_bags
 
@@ -55,7 +55,7 @@ def test_only_models_that_are_near_the_best_are_blended():
     noise = np.tile([1.0, -1], 50)
 
     def result(name, gap, slope=1.0):
-        return Result(name, 100, 0, slope=slope, losses=2 + gap + noise * (name != "best"))
+        return CandidateResult(name, 100, 0, slope=slope, losses=2 + gap + noise * (name != "best"))
 
     ranked = [result("best", 0), result("idle", 0.1, 0), result("near", 0.19), result("far", 0.21)]
     assert [each.name for each in Auto().finalists(ranked)] == ["best", "near"]

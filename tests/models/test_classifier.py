@@ -174,7 +174,7 @@ def test_labels_by_id_are_matched_in_fit_and_score(tmp_path):
         ({"C": np.nan}, Y, "C must be"),
         ({"kernel": "poly"}, Y, "kernel must be"),
         ({"gamma": "auto"}, Y, "gamma"),
-        ({"solver": "sgd"}, Y, "solver must be"),
+        ({"solver": "newton"}, Y, "solver must be"),
         ({"class_weight": "even"}, Y, "class_weight must be"),
         ({"class_weight": {2: 1}}, Y, "class_weight names 2"),
         ({"class_weight": {1: -1}}, Y, "class_weight of 1"),

@@ -229,7 +229,7 @@ def test_a_list_and_a_store_agree(name, shard_size, tmp_path):
     assert len(store.shards) > 1
     model = model_of(name).fit(store)
     assert_same_model(model, fitted(name))
-    assert_close(model.method_.transform(store), model.method_.transform(BAGS))
+    assert_close(model.method_.transform(store).compute(), model.method_.transform(BAGS))
     assert_close(model.decision_function(store), model.decision_function(BAGS))
 
 

@@ -20,7 +20,7 @@ from tami_dask import (
 )
 from tami_dask.data.errors import held_messages
 from tami_dask.models.calibration import HeldOutScores
-from tami_dask.models.cuts import Goal
+from tami_dask.models.cuts import CutGoal
 from tami_dask.models.registry import METHODS, assemble
 from tami_dask.solvers.svm import SVM
 from tests.helpers import labelled_bags, poor_model, skewed_bags
@@ -114,8 +114,8 @@ def test_a_cut_flags_some_bag_whatever_the_scores(pairs, metric, level, positive
     scores, targets = np.array([(0, 0), (0, 1), *pairs]).T
     held_out = HeldOutScores(scores[:, None] * 1.0, targets, np.ones(len(targets)))
     with held_messages() as said:
-        cut = Goal(metric, level, positive).cut(held_out)
-    judged = HeldOutScores(held_out.scores - cut, targets, held_out.weights).judged(positive)
+        cut = CutGoal(metric, level, positive).cut(held_out)
+    judged = HeldOutScores(held_out.scores - cut, targets, held_out.weights).metrics(positive)
     assert judged.recall > 0
     assert metric == "f1" or (getattr(judged, metric) >= level - 1e-9) != bool(said)
 
@@ -123,13 +123,13 @@ def test_a_cut_flags_some_bag_whatever_the_scores(pairs, metric, level, positive
 def test_a_small_gain_does_not_pull_the_cut_out_of_a_wide_gap():
     scores = np.r_[np.full(970, -1.0), [-0.99] * 2, np.ones(28)]
     held_out = HeldOutScores(scores[:, None], (scores > -1).astype(int), np.ones(1000))
-    assert abs(Goal("f1", 0, 1).cut(held_out)) < 0.7, "the best F1 is at -0.995"
+    assert abs(CutGoal("f1", 0, 1).cut(held_out)) < 0.7, "the best F1 is at -0.995"
 
 
 def test_a_curve_that_fits_badly_is_overruled():
     scores = np.r_[np.full(970, -1.0), [-0.99] * 15, np.ones(15)]
     held_out = HeldOutScores(scores[:, None], (scores > -1).astype(int), np.ones(1000))
-    assert Goal("f1", 0, 1).cut(held_out) == pytest.approx([-0.995])
+    assert CutGoal("f1", 0, 1).cut(held_out) == pytest.approx([-0.995])
 
 
 def test_held_out_texts_are_weighted_as_new_ones_would_be():
@@ -141,7 +141,7 @@ def test_held_out_texts_are_weighted_as_new_ones_would_be():
 
     seen = []
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(Goal, "cut", lambda _, held_out: seen.append(held_out) or np.zeros(1))
+        patch.setattr(CutGoal, "cut", lambda _, held_out: seen.append(held_out) or np.zeros(1))
         model = mean_model().fit(logs("old"), y)
     held_out, new = seen[0].scores[:, 0], model.decision_function(logs("new"))
     gap = held_out[seen[0].targets == 1].mean() - held_out[seen[0].targets == 0].mean()

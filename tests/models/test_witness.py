@@ -91,7 +91,7 @@ def test_memorised_copies_do_not_lift_the_threshold():
 def test_copies_share_a_fold_unless_they_are_common():
     bags = [np.array([[index + 1.0], [-(index // 2) - 1], [0]]) for index in range(60)]
     training = TrainingSet.of(as_corpus(bags), np.arange(60) % 2, Engine())
-    dealt = InstanceFolds.deal(training, 0, Engine())
+    dealt = InstanceFolds.of(training, 0, Engine())
     own, shared, common = dealt.blocks[0].load().instances.reshape(60, 3).T
     assert np.bincount(own.astype(int)).tolist() == [20, 20, 20]
     assert (shared[::2] == shared[1::2]).all()
@@ -108,20 +108,20 @@ def test_fingerprints_tell_rows_apart_in_any_layout(rows):
 
 @pytest.mark.parametrize("layout", [list, as_sparse])
 def test_it_reaches_the_minimum_of_its_objective(layout, monkeypatch):
-    """Too few bags for a threshold, so the scores are the line's own, times the sharpness."""
+    """Too few bags for a threshold, so the scores are the linear model's, times the sharpness."""
     monkeypatch.setattr(pooled, "_LEAST_GAIN", 1e-12)
     monkeypatch.setattr("tami_dask.models.witness._FEWEST_BAGS_FOR_THRESHOLD", 6)
     bags, y = witness_bags(10, size=4)
     signs, weights = 2 * y - 1, np.where(y, 3, 1)
     spread = np.sqrt(np.concatenate(bags).var(axis=0).sum())
 
-    def scores(line):
-        own = [2 * (bag / spread @ line[:-1] + line[-1]) for bag in bags]
+    def scores(point):
+        own = [2 * (bag / spread @ point[:-1] + point[-1]) for bag in bags]
         return np.array([logsumexp(each) - np.log(len(each)) for each in own]) / 2
 
-    def objective(line):
-        shortfalls = np.maximum(1 - signs * scores(line), 0)
-        return line[:-1] @ line[:-1] / 2 + 0.5 * weights @ shortfalls**2
+    def objective(point):
+        shortfalls = np.maximum(1 - signs * scores(point), 0)
+        return point[:-1] @ point[:-1] / 2 + 0.5 * weights @ shortfalls**2
 
     best = minimize(objective, np.zeros(bags[0].shape[1] + 1)).x
     with pytest.warns(Notice, match=r"only 5 bag\(s\), too few to learn where to cut"):
@@ -131,7 +131,7 @@ def test_it_reaches_the_minimum_of_its_objective(layout, monkeypatch):
 
 @poor_model
 @pytest.mark.parametrize("layout", [list, as_sparse])
-def test_the_rbf_kernel_finds_witnesses_that_no_line_can(layout, tmp_path):
+def test_the_rbf_kernel_finds_witnesses_that_no_linear_model_can(layout, tmp_path):
     def rings(seed):
         angles = np.random.default_rng(seed).uniform(0, 7, (120, 6))
         bags = np.stack([np.cos(angles), np.sin(angles)], axis=2)

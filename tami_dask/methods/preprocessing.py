@@ -1,4 +1,4 @@
-"""Features in unlike units: noticing them, and bringing them to one scale."""
+"""What happens to instances before a method sees them: IDF weights for text, scales for numbers."""
 
 from dataclasses import replace
 from functools import partial
@@ -9,15 +9,35 @@ from tami_dask.data.bags import Array, Bags, csr
 from tami_dask.data.errors import InputError, notify
 from tami_dask.engine.corpus import Corpus
 from tami_dask.engine.engine import Engine
+from tami_dask.engine.shards import Shard
 from tami_dask.kernels.rows import Moments
+from tami_dask.text.weighting import frequencies, inverse_frequencies, weighted
 
 _MOST_DECIDING, _DECIDING_SHARE, _TIMES_AS_WIDE = 5, 0.95, 20
-"""Up to so many features decide if they have this share of the variance, and each is this wide."""
+"""Up to 5 features dominate if they have 95% of the variance, each 20 times a typical spread."""
 _FEWEST_INSTANCES, _MOST_VALUES = 30, 2**20
 
 
+def with_idf(corpus: Corpus, engine: Engine) -> tuple[Corpus, Array | None]:
+    """A view of hashed text weighted by its inverse document frequencies, and those weights.
+
+    Any other corpus comes back as it is, with None.
+    """
+    schema = corpus.schema
+    if not schema.holds_counts:
+        return corpus, None
+    counted = engine.map("idf", frequencies, corpus.shards)
+    idf = inverse_frequencies(counted, schema.n_features).astype(schema.dtype)
+    # Saved, so that each shard's handle does not carry a copy.
+    return corpus.adapted(partial(_weigh, engine.scratch.save(Bags.of_rows(idf[None])))), idf
+
+
+def _weigh(idf: Shard, bags: Bags) -> Bags:
+    return weighted(bags, idf.load().instances[0])
+
+
 def with_scales(corpus: Corpus, engine: Engine) -> tuple[Corpus, Array]:
-    """The instances with each feature divided by its standard deviation, and those divisors."""
+    """A view with each feature divided by its standard deviation, and those divisors."""
     if corpus.schema.holds_counts:
         raise InputError("scale_instances is for numbers. Hashed text is weighted by its IDF.")
     variances = engine.add_up("scaling", _moments, corpus.shards).variances
@@ -26,6 +46,7 @@ def with_scales(corpus: Corpus, engine: Engine) -> tuple[Corpus, Array]:
 
 
 def scaled(scales: Array, bags: Bags) -> Bags:
+    """The bags with each feature divided by its entry of ``scales``, in their own dtype."""
     rows = bags.instances
     if isinstance(rows, np.ndarray):
         return replace(bags, instances=(rows / scales).astype(rows.dtype, copy=False))
@@ -34,7 +55,7 @@ def scaled(scales: Array, bags: Bags) -> Bags:
 
 
 def point_out_scales(corpus: Corpus, engine: Engine, setting: str) -> None:
-    """Give a notice if a few features decide every distance. The first shard shows that."""
+    """Give a notice that recommends ``setting`` if a few features dominate the first shard."""
     if corpus.schema.text is not None:
         return
     if (found := engine.muted().apply("scales", _deciding_features, corpus.shards[0])) is not None:
@@ -53,7 +74,7 @@ def _moments(bags: Bags) -> Moments:
 
 
 def _deciding_features(bags: Bags) -> tuple[list[int], float, float] | None:
-    """Their columns, their share of the variance, and how much wider than the others they are."""
+    """The columns that dominate, their share of the variance, and their spread over others'."""
     rows = bags.instances
     if rows.shape[0] < _FEWEST_INSTANCES:
         return None

@@ -3,7 +3,7 @@ import pytest
 
 from tami_dask import TAMI, Auto, BagClassifier, InputError, Notice, Witness, load_model, read_bags
 from tami_dask.engine.engine import Engine
-from tami_dask.methods.scales import point_out_scales
+from tami_dask.methods.preprocessing import point_out_scales
 from tests.helpers import as_sparse, labelled_bags, poor_model, text_bags
 
 BAGS, Y = labelled_bags()

@@ -1,12 +1,16 @@
+"""The decision graph and approximate selection, as TAMI uses them."""
+
 import numpy as np
 import pytest
 from scipy.spatial.distance import cdist
 
 from tami_dask import TAMI, BagClassifier, ingest, load_model
+from tami_dask.data.bags import Bags
 from tami_dask.methods import density_peaks
-from tests.helpers import ROOT, labelled_bags
+from tests.helpers import ROOT, as_sparse, labelled_bags
 from tests.oracles import tami as oracle
 
+BAGS, _ = labelled_bags()
 POINTS = np.random.default_rng(0).normal(size=(400, 1, 3))
 SELECTIONS = ["exact", "approximate"]
 
@@ -111,3 +115,75 @@ def test_a_model_without_a_graph_can_be_saved_again(tmp_path, name, bags):
     again = load_model(tmp_path)
     assert again.method_.decision_graph_ is None
     np.testing.assert_array_equal(again.decision_function(bags), old.decision_function(bags))
+
+
+# Approximate selection
+
+
+def clustered_points(n_points):
+    random = np.random.default_rng(0)
+    centres = 12 * np.eye(6)
+    clusters = random.choice(6, n_points, p=[0.3, 0.2, 0.15, 0.15, 0.1, 0.1])
+    return (centres[clusters] + random.normal(size=(n_points, 6)))[:, None].astype(np.float32)
+
+
+def test_auto_selection_turns_approximate_and_says_so(monkeypatch):
+    monkeypatch.setattr("tami_dask.methods.density_peaks.MOST_POINTS_FOR_EXACT_SELECTION", 59)
+    assert TAMI().fit(BAGS[:59]).selection_ == "exact"
+    assert TAMI().fit(BAGS).selection_ == "approximate"
+
+
+@pytest.mark.parametrize("layout", [list, as_sparse])
+def test_approximate_selection_is_exact_when_every_point_is_an_anchor(layout):
+    points = layout(clustered_points(900))
+    exact, approximate = (TAMI(10, 0.3, selection=s).fit(points) for s in ("exact", "approximate"))
+    assert approximate.representative_ids_ == exact.representative_ids_
+
+
+def test_approximate_selection_finds_each_peak_among_points_that_are_no_anchors(monkeypatch):
+    monkeypatch.setattr(density_peaks, "N_ANCHORS", 300)
+    found = TAMI(6, 0.2, selection="approximate").fit(clustered_points(20_000)).representatives_
+    assert sorted(found.argmax(axis=1)) == list(range(6))
+    # The best of 300 anchors alone would lie about 1.4 from its centre.
+    assert np.linalg.norm(found - 12 * np.eye(6)[found.argmax(axis=1)], axis=1).mean() < 1
+
+
+def test_approximate_selection_follows_the_seed_and_not_the_shards(tmp_path, monkeypatch):
+    monkeypatch.setattr(density_peaks, "N_ANCHORS", 50)
+    points = clustered_points(3000)
+
+    def chosen(bags, seed):
+        return TAMI(6, selection="approximate", random_state=seed).fit(bags).representative_ids_
+
+    monkeypatch.setattr(density_peaks, "_MOST_POINTS_PER_BLOCK", 700)
+    expected = chosen(points, 1)
+    assert chosen(ingest(points, tmp_path, shard_size="30kB"), 1) == expected != chosen(points, 2)
+
+
+@pytest.mark.parametrize("n_bags", [1, 2, 300])
+def test_approximate_selection_among_identical_bags(n_bags):
+    fitted = TAMI(min(n_bags, 2), selection="approximate").fit(np.ones((n_bags, 2, 3)))
+    assert fitted.representative_ids_ == ["0", "1"][:n_bags]
+
+
+@pytest.mark.parametrize("jitter", [0, 1e-3])
+def test_approximate_selection_is_not_swamped_by_copies(jitter):
+    random = np.random.default_rng(0)
+    centres = random.normal(size=(30, 6))
+    points = centres[random.integers(30, size=12_000)] + jitter * random.normal(size=(12_000, 6))
+    found = TAMI(20).fit(points[:, None]).representatives_
+    assert len(set(cdist(found, centres).argmin(axis=1))) == 20
+
+
+@pytest.mark.parametrize("copies", [1, 100])
+def test_a_shortlist_gives_the_leaders_of_all_points(copies):
+    random = np.random.default_rng(0)
+    rows = random.normal(size=(600 // copies, 20))
+    density = random.uniform(1, 2, len(rows)).repeat(copies)
+    bound = np.where(np.arange(600) % 7, 5.0, np.nan)
+    columns = {"density": density, "bound": bound, "position": np.arange(600)}
+    points = Bags.of_rows(rows.repeat(copies, axis=0), **columns)
+    found = density_peaks._leaders(points, 5).columns
+    expected = density_peaks._leaders_in_turn(points, 5)[0].columns
+    np.testing.assert_array_equal(found["position"], expected["position"])
+    np.testing.assert_allclose(found["bound"], expected["bound"])

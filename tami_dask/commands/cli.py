@@ -19,7 +19,6 @@ from typer.core import TyperArgument, TyperCommand
 from tami_dask.commands.commands import (
     BAD_INPUT,
     JOB_FAILED,
-    KEY_ONLY,
     Command,
     Option,
     Step,
@@ -34,6 +33,7 @@ from tami_dask.commands.fit import Fit
 from tami_dask.commands.info import Info
 from tami_dask.commands.ingest import Ingest
 from tami_dask.commands.inspect import Verify
+from tami_dask.commands.options import KEY_ONLY
 from tami_dask.commands.predict import Predict
 from tami_dask.commands.settings import parse_settings
 from tami_dask.commands.status import Cancel, Status
@@ -70,6 +70,28 @@ def main() -> None:
         app(prog_name="tami-dask")
     finally:
         gc.freeze()  # Or Python spends up to a second searching the libraries for garbage.
+
+
+def add_command(program: typer.Typer, kind: type[Command]) -> None:
+    """Give Typer the command as a function that has a parameter for each flag and argument."""
+
+    def function(**values: Any) -> None:
+        _run(kind, values)
+
+    parameters = [_parameter(o) for o in kind.options() if KEY_ONLY not in o.marks]
+    function.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    function.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+    program.command(kind.name(), cls=_HelpInSections, help=inspect.getdoc(kind))(function)
+
+
+def _parameter(option: Option) -> inspect.Parameter:
+    kind = list[str] if option.type is dict else option.type  # Repeated KEY=VALUE.
+    return inspect.Parameter(
+        option.name,
+        inspect.Parameter.KEYWORD_ONLY,
+        default=inspect.Parameter.empty if option.is_required else option.default,
+        annotation=Annotated[kind, option.flag],
+    )
 
 
 def _run(kind: type[Command], values: dict[str, Any]) -> None:
@@ -119,28 +141,6 @@ def _unwinding_on_signals() -> Iterator[None]:
             signal.signal(number, handler)
 
 
-def _as_function(kind: type[Command]) -> Callable[..., None]:
-    """The function that Typer wants: it has a parameter for each flag and argument."""
-
-    def function(**values: Any) -> None:
-        _run(kind, values)
-
-    parameters = [_parameter(o) for o in kind.options() if KEY_ONLY not in o.marks]
-    function.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
-    function.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
-    return function
-
-
-def _parameter(option: Option) -> inspect.Parameter:
-    kind = list[str] if option.type is dict else option.type  # Repeated KEY=VALUE.
-    return inspect.Parameter(
-        option.name,
-        inspect.Parameter.KEYWORD_ONLY,
-        default=inspect.Parameter.empty if option.is_required else option.default,
-        annotation=Annotated[kind, option.flag],
-    )
-
-
 class _HelpInSections(TyperCommand):
     """Plain help under headings. Typer's has either no headings, or types such as ``<bool>``."""
 
@@ -180,4 +180,4 @@ def _before_any_command(
 
 
 for _kind in COMMANDS:
-    app.command(_kind.name(), cls=_HelpInSections, help=inspect.getdoc(_kind))(_as_function(_kind))
+    add_command(app, _kind)

@@ -13,7 +13,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from tami_dask.commands.commands import Computing, Overwrite, Utility
+from tami_dask.commands.commands import Utility
+from tami_dask.commands.options import Computing, Overwrite
 from tami_dask.data.errors import inform
 
 if TYPE_CHECKING:

@@ -37,7 +37,13 @@ class LogDisplay(Progress):
 
     def advanced(self, stage: Stage) -> None:
         if time.perf_counter() - self._last_line > _LOG_INTERVAL_SECONDS:
-            self.say(f"{stage.name}: {_status(stage)}")
+            # Within a fold, say, the inner stage alone tells nothing of how far the work is.
+            outer = "".join(
+                f"{each.name}: {each.done:,}/{each.total:,} {each.unit}; "
+                for each in self.running
+                if each.total and each is not stage
+            )
+            self.say(f"{outer}{stage.name}: {_status(stage)}")
 
     def ended(self, stage: Stage, *, completed: bool) -> None:
         if completed and stage.done and stage.seconds > _LOG_INTERVAL_SECONDS:

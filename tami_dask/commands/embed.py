@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from tami_dask.commands.commands import OUTPUT, ModelStep
+from tami_dask.commands.commands import ModelStep
+from tami_dask.commands.options import OUTPUT
 
 if TYPE_CHECKING:
     from tami_dask.commands.runs import Workspace

@@ -12,18 +12,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from tami_dask.commands.commands import (
-    KEY_ONLY,
-    METHOD_NAMES,
-    OUTPUT,
-    PATH,
-    AsJson,
-    DefaultFrom,
-    Seed,
-    Settings,
-    Step,
-    unfitted_models,
-)
+from tami_dask.commands.commands import METHOD_NAMES, Step, unfitted_models
+from tami_dask.commands.options import KEY_ONLY, OUTPUT, PATH, AsJson, DefaultFrom, Seed, Settings
 from tami_dask.data.errors import InputError, blaming, listed
 
 if TYPE_CHECKING:
@@ -148,7 +138,7 @@ class Evaluate(Step):
         from tami_dask.models.saving import parameters_to_json
 
         methods = {m.method_name: parameters_to_json(settings_of(m)) for m in self.models}
-        return super().recorded_settings() | asdict(self.protocol) | {"methods": methods}
+        return asdict(self.protocol) | {"methods": methods} | self.datasets[0].settings()
 
     @cached_property
     def models(self) -> list[BagModel]:

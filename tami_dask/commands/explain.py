@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from tami_dask.commands.commands import OUTPUT, TableStep
+from tami_dask.commands.commands import TableStep
+from tami_dask.commands.options import OUTPUT
 from tami_dask.data.errors import inform, notify
 
 if TYPE_CHECKING:

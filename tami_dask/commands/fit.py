@@ -9,16 +9,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from tami_dask.commands.commands import (
-    METHOD_NAMES,
-    OUTPUT,
-    DataArgument,
-    DefaultFrom,
-    Seed,
-    Settings,
-    Step,
-    unfitted_models,
-)
+from tami_dask.commands.commands import METHOD_NAMES, Step, unfitted_models
+from tami_dask.commands.options import OUTPUT, DataArgument, DefaultFrom, Seed, Settings
 from tami_dask.data.errors import inform
 
 if TYPE_CHECKING:

@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING, Annotated, Any, cast
 
 import typer
 
-from tami_dask.commands.commands import AsJson, Overwrite, Reading, Utility
+from tami_dask.commands.commands import Utility
+from tami_dask.commands.options import AsJson, Overwrite, Reading
 from tami_dask.data.errors import InputError
 
 if TYPE_CHECKING:

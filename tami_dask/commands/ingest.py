@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from tami_dask.commands.commands import FLAG_ONLY, OUTPUT, PATH, Step
+from tami_dask.commands.commands import Step
+from tami_dask.commands.options import FLAG_ONLY, OUTPUT, PATH
 
 if TYPE_CHECKING:
     from tami_dask.commands.runs import Data, Workspace

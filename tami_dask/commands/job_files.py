@@ -9,22 +9,19 @@ from typing import Annotated, Any
 
 from pydantic import BeforeValidator, ConfigDict, Field, ValidationError, create_model
 
-from tami_dask.commands.commands import (
+from tami_dask.commands.commands import Option, Step, from_values, options_of
+from tami_dask.commands.evaluate import Evaluate
+from tami_dask.commands.explain import Explain
+from tami_dask.commands.fit import Fit
+from tami_dask.commands.ingest import Ingest
+from tami_dask.commands.options import (
     FLAG_ONLY,
     OUTPUT,
     PATH_IF_FOLDER,
     REQUIRED_KEY,
     Computing,
     DefaultFrom,
-    Option,
-    Step,
-    from_values,
-    options_of,
 )
-from tami_dask.commands.evaluate import Evaluate
-from tami_dask.commands.explain import Explain
-from tami_dask.commands.fit import Fit
-from tami_dask.commands.ingest import Ingest
 from tami_dask.commands.predict import Predict
 from tami_dask.commands.records import SUFFIX
 from tami_dask.commands.runner import Job, key_of_job, work_dir_of_job

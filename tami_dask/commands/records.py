@@ -189,6 +189,7 @@ class Recorder(logging.Handler):
     def step(self, index: int, input_digests: dict[str, str]) -> Iterator[StepEntry]:
         entry = self._steps[index]
         entry.state, entry.input_digests = "running", input_digests
+        self.write()
         with self._progress.also_timing_in(entry.seconds):
             yield entry
         entry.state = "done"

@@ -11,7 +11,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from tami_dask.commands.commands import JOB_FAILED, AsJson, Utility
+from tami_dask.commands.commands import JOB_FAILED, Utility
+from tami_dask.commands.options import AsJson
 
 if TYPE_CHECKING:
     from tami_dask.commands.display import LogDisplay
@@ -24,7 +25,7 @@ RunArgument = Annotated[
 _MESSAGES_SHOWN = 5
 _RESUME = "Run it again to resume."
 _ADVICE = {
-    "dead": f"its process has ended, or stopped answering, without a word. {_RESUME}",
+    "dead": f"its process was killed, or has stopped answering. {_RESUME}",
     "cancelled": _RESUME,
     "interrupted": _RESUME,
 }

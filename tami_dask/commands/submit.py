@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from tami_dask.commands.commands import Computing, Utility
+from tami_dask.commands.commands import Utility
+from tami_dask.commands.options import Computing
 from tami_dask.data.errors import InputError
 
 if TYPE_CHECKING:

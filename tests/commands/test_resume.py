@@ -7,6 +7,7 @@ import os
 import shutil
 from functools import partial
 from pathlib import Path
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -16,6 +17,7 @@ from tami_dask.commands import runs
 from tami_dask.engine import checkpoints, executors
 from tami_dask.engine.engine import Engine
 from tami_dask.engine.scratch import Scratch
+from tami_dask.evaluation import cross_validation
 from tami_dask.io import destinations
 from tami_dask.io.formats import text_files
 from tami_dask.methods import density_peaks
@@ -127,6 +129,21 @@ def test_an_evaluation_goes_on_from_its_finished_folds(rig, name):
     assert saves_left == n_saves % 3
     assert tasks_left < n_tasks / 2
     assert figures() == expected
+
+
+def test_an_evaluation_without_a_file_resumes_only_from_a_chosen_work_dir(rig, monkeypatch):
+    rig.cli("ingest", rig.table, "--out", rig.store)
+    command = "evaluate", rig.store, "--folds", 3
+    with monkeypatch.context() as patch:
+        patch.setattr(cross_validation, "compare", Mock(side_effect=KeyboardInterrupt))
+        assert rig.run(*command, expect=INTERRUPTED)[1] == 0
+    assert "kept" not in rig.said
+
+    command += "--work-dir", rig.results
+    rig.run(*command, stop_after=2)
+    assert f"kept in {rig.results}." in rig.said
+    rig.run(*command)
+    assert "Resuming the evaluation" in rig.said
 
 
 def test_stages_may_change_places_between_a_kill_and_the_resumption(rig, monkeypatch):

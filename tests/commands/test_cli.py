@@ -1,4 +1,4 @@
-"""What only a process of its own can show."""
+"""Help pages, and what only a process of its own can show."""
 
 import os
 import re
@@ -6,17 +6,17 @@ import signal
 import subprocess
 import sys
 import time
-from contextlib import suppress
 
 import psutil
 import pytest
 
 from tami_dask import ingest
-from tami_dask.commands import display
-from tami_dask.engine.progress import Stage
+from tami_dask.commands.cli import COMMANDS
 from tests.helpers import labelled_bags
 
 COMMAND = [sys.executable, "-m", "tami_dask"]
+
+
 posix_only = pytest.mark.skipif(os.name != "posix", reason="needs signals and terminals")
 
 
@@ -36,28 +36,19 @@ def test_help_does_not_import_the_numeric_stack(arguments):
     assert "tami-dask" in result.stdout
 
 
-@posix_only
-def test_a_terminal_gets_bars_with_a_rate_and_the_time_left(store, tmp_path):
-    controller, terminal = os.openpty()
-    command = [*COMMAND, "fit", store, "--out", tmp_path / "model"]
-    environment = {**os.environ, "TERM": "xterm", "COLUMNS": "120"}
-    with subprocess.Popen(command, stderr=terminal, env=environment) as process:
-        os.close(terminal)
-        screen = b""
-        with suppress(OSError):  # How Linux says that the other side has closed.
-            while chunk := os.read(controller, 4096):
-                screen += chunk
-    os.close(controller)
-    assert process.returncode == 0
-    assert re.search(r"━.*/600 bags, [\d,.]+/s, 0:\d\d:\d\d left", screen.decode())
+@pytest.mark.parametrize("command", [command.name() for command in COMMANDS])
+def test_help_shows_no_python_types(cli, command):
+    page = cli(command, "--help").out
+    assert page.startswith("Usage: ")
+    assert not set("<{") & set(page)
 
 
-def test_a_long_stage_writes_lines_to_a_log_as_it_goes(monkeypatch, capsys):
-    monkeypatch.setattr(Stage, "seconds", 20.0)
-    monkeypatch.setattr(display, "_LOG_INTERVAL_SECONDS", -1)
-    with display.LogDisplay().stage("vectors", 8000) as advance:
-        advance(2000)
-        assert capsys.readouterr().err == "vectors: 2,000/8,000 bags, 100/s, 0:01:00 left\n"
+def test_help_has_headings_and_says_what_is_required(cli):
+    page = cli("fit", "--help").out
+    headings = re.findall(r"^(\w[\w ]*):$", page, re.MULTILINE)
+    assert headings == ["Arguments", "Options", "Reading files", "Text", "Computing"]
+    assert re.search(r"--out MODEL .*\[required\]", page)
+    assert "Missing option '--out'" in cli("fit", "bags.csv", expect=2).err
 
 
 @pytest.mark.slow

@@ -1,16 +1,23 @@
-"""Job files, and the records of their runs."""
+"""Job files: reading, planning and running them, and following their runs."""
 
 import json
 import re
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from typing import Annotated
 
 import pytest
+import typer
+from typer.testing import CliRunner
 
 from tami_dask import load_model, open_store
-from tami_dask.commands.commands import Computing
+from tami_dask.commands import job_files, runner
+from tami_dask.commands.cli import add_command
 from tami_dask.commands.job_files import read_job, record_of_job
+from tami_dask.commands.options import OUTPUT, Computing
+from tami_dask.commands.predict import Predict
 from tami_dask.commands.records import RecordFile
 from tami_dask.commands.runner import run_job
 from tami_dask.data.errors import CancelledError
@@ -122,6 +129,15 @@ def test_overwrite_replaces_only_what_has_changed(job, cli):
         ("[fit]", '[fit]\nlabels = "no.csv"', "no.csv does not exist"),
         ("out/p.csv", "bags.csv", r"is an input, and \[predict\] would replace it"),
         ("out/p.csv", "p\\u0000.csv", "no usable path"),
+        ('["tami", "simple-mi"]', "[]", "methods is an empty list"),
+        ('"simple-mi"]', "true]", "methods must be text in quotes, not true or false"),
+        ('"2kB"', "2026-01-01", "shard_size must be text in quotes, not a date"),
+        ("[fit]", "[fit]\nheader = 0", "header must be true or false, not a whole number"),
+        ("[ingest]", '[ingest]\nshard-size = "1MB"', "shard_size is given twice"),
+        ("[ingest]", "[ingest]\nappend = true", "unknown key 'append'"),
+        ("[ingest]", "[ingest]\nworkers = 2", "unknown key 'workers'"),
+        ('out = "out/p.csv"', "", r"\[predict\]: out is missing"),
+        (JOB, '[fit]\nout = "model"', r"data is missing. .* after a single \[ingest\]"),
         (JOB, "", "has no step"),
     ],
 )
@@ -146,6 +162,33 @@ def test_several_steps_of_a_kind_and_options_that_win(job):
     assert (remote.workers, remote.memory_limit, remote.patience) == (None, None, 9)
 
 
+def test_numbers_pass_for_text_and_one_value_for_a_list(job):
+    job.write_text('[ingest]\nsources = "bags.csv"\nout = "s"\nbag-column = 1\nkeep_column = 3')
+    (step,) = read_job(str(job), Computing()).steps
+    assert (step.reading.bag_column, step.reading.keep_column) == ("1", ["3"])
+    assert step.sources == [str(job.parent / "bags.csv")]
+
+
+def test_one_declaration_makes_a_flag_a_key_and_a_recorded_setting(job, monkeypatch):
+    @dataclass(kw_only=True)
+    class Polish(Predict):
+        coats: Annotated[int, typer.Option(metavar="N", help="How many.")] = 1
+        notes: Annotated[str | None, typer.Option(metavar="FILE", help="Where."), OUTPUT] = None
+
+    monkeypatch.setattr(job_files, "STEPS", [Polish])
+    job.write_text('[polish]\nmodel = "m"\ndata = "d"\nout = "p.csv"\ncoats = 3\nnotes = "n.txt"')
+    (step,) = read_job(str(job), Computing()).steps
+    assert step.outputs == [job.parent / "p.csv", job.parent / "n.txt"]
+    assert step.recorded_settings() == {"coats": 3}
+
+    from_flags, app = [], typer.Typer()
+    monkeypatch.setattr(runner, "run_and_report", lambda job, _: from_flags.extend(job.steps))
+    add_command(app, Polish)
+    flags = [step.model, step.data, "--out", step.out, "--coats", "3", "--notes", step.notes]
+    CliRunner().invoke(app, flags, catch_exceptions=False)
+    assert from_flags == [step]
+
+
 def test_a_dry_run_writes_nothing_and_knows_a_stores_sizes(job, cli):
     plan = cli("submit", job, "--dry-run").out
     assert re.findall(r"\d\. (\w+)", plan) == ["ingest", "fit", "predict", "evaluate"]
@@ -162,6 +205,20 @@ def test_a_dry_run_writes_nothing_and_knows_a_stores_sizes(job, cli):
         assert "rough" not in plan
         disk.append(float(re.search(r"([\d.]+) kiB of work files", plan)[1]))
     assert disk[1] - disk[0] == pytest.approx(3 * 30 * 19 * 5 * 4 / 1024, abs=0.02)
+
+
+def test_a_step_is_on_record_as_soon_as_it_starts(job, monkeypatch):
+    monkeypatch.setattr(claims, "RENEWAL_SECONDS", 600)
+    states = set()
+
+    class Watching(Progress):
+        def began(self, stage):
+            if stage.name == "prototypes":
+                record = RecordFile(record_of_job(str(job))).read()
+                states.add(tuple(step["state"] for step in record["steps"]))
+
+    run_job(read_job(str(job), Computing()), Watching())
+    assert states == {("done", "running", "waiting", "waiting")}
 
 
 def test_a_live_run_is_seen_excludes_another_and_can_be_cancelled(job, cli, monkeypatch):

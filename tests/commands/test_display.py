@@ -1,0 +1,55 @@
+"""Progress on a terminal and in a log."""
+
+import os
+import re
+import subprocess
+import sys
+from contextlib import suppress
+
+import pytest
+
+from tami_dask import ingest
+from tami_dask.commands import display
+from tami_dask.engine.progress import Stage
+from tests.helpers import labelled_bags
+
+COMMAND = [sys.executable, "-m", "tami_dask"]
+posix_only = pytest.mark.skipif(os.name != "posix", reason="needs signals and terminals")
+
+
+@pytest.fixture
+def store(tmp_path):
+    bags, y = labelled_bags(600)
+    return ingest(bags, tmp_path / "store", labels=y, shard_size="8kB").store_path
+
+
+@posix_only
+def test_a_terminal_gets_bars_with_a_rate_and_the_time_left(store, tmp_path):
+    controller, terminal = os.openpty()
+    command = [*COMMAND, "fit", store, "--out", tmp_path / "model"]
+    environment = {**os.environ, "TERM": "xterm", "COLUMNS": "120"}
+    with subprocess.Popen(command, stderr=terminal, env=environment) as process:
+        os.close(terminal)
+        screen = b""
+        with suppress(OSError):  # How Linux says that the other side has closed.
+            while chunk := os.read(controller, 4096):
+                screen += chunk
+    os.close(controller)
+    assert process.returncode == 0
+    assert re.search(r"━.*/600 bags, [\d,.]+/s, 0:\d\d:\d\d left", screen.decode())
+
+
+def test_a_long_stage_writes_lines_to_a_log_as_it_goes(monkeypatch, capsys):
+    monkeypatch.setattr(Stage, "seconds", 20.0)
+    monkeypatch.setattr(display, "_LOG_INTERVAL_SECONDS", -1)
+    with display.LogDisplay().stage("vectors", 8000) as advance:
+        advance(2000)
+        assert capsys.readouterr().err == "vectors: 2,000/8,000 bags, 100/s, 0:01:00 left\n"
+
+
+def test_a_log_line_of_an_inner_stage_says_how_far_the_outer_one_is(monkeypatch, capsys):
+    monkeypatch.setattr(display, "_LOG_INTERVAL_SECONDS", -1)
+    log = display.LogDisplay()
+    with log.stage("tami on posts", 3, "folds"), log.stage("vectors", 80) as advance:
+        advance(20)
+        assert capsys.readouterr().err.startswith("tami on posts: 0/3 folds; vectors: 20/80 bags")

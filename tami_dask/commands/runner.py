@@ -213,7 +213,7 @@ def _naming_shortages(job: Job) -> Iterator[None]:
             "smaller --shard-size."
         ) from error
     except OSError as error:
-        if error.errno not in (errno.ENOSPC, errno.EDQUOT) and "OutOfDisk" not in repr(error):
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT):
             raise
         raise JobError(_full_disk_message(job, error.filename)) from error
 

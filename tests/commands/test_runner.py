@@ -20,7 +20,7 @@ import pytest
 
 from tami_dask import Auto, BagClassifier, InputError, SimpleMI, ingest
 from tami_dask.data.bags import Bags
-from tami_dask.engine import checkpoints, executors
+from tami_dask.engine import checkpoints
 from tami_dask.engine.scratch import WORK_PREFIX, Scratch, work_folder
 from tami_dask.store import publishing
 from tami_dask.store.blobs import Blob
@@ -116,28 +116,22 @@ def test_no_file_is_a_pickle_and_every_checkpoint_loads(
 ):
     few = {"a": BagClassifier(), "b": BagClassifier(SimpleMI())}
     monkeypatch.setattr(Auto, "candidates", lambda *_: few)
-    out, written, spilled = tmp_path / "out", set(), []
-
-    class Spill(io.BytesIO):
-        def close(self):
-            spilled.append(self.getvalue())
-            super().close()
+    out, written = tmp_path / "out", set()
 
     def look():
         written.update(contents(out).values())
         saved = out.glob(".*.run/*/*/*/checkpoints/[!.]*")
         assert all(checkpoints.Checkpoint(place).load() for place in saved)
 
-    monkeypatch.setattr(executors, "tempfile", type("", (), {"TemporaryFile": lambda **_: Spill()}))
     watch(look)
     cli("ingest", posts, "--out", out / "store", "--hash-width=64")
     cli("fit", out / "store", "--out", out / "model", *options)
     cli("predict", out / "model", posts, "--out", out / "predictions.csv")
     cli("explain", out / "model", posts, "--out", out / "why.csv", "--report", out / "why.html")
     look()
-    assert any(b'["instance","tami_dask.data.bags:Bags"' in content for content in written)
-    assert any(BAGS[0][0].encode() in content for content in spilled)
-    assert not any(map(holds_pickle, [*written, *spilled]))
+    blocks = [each for each in written if b'["instance","tami_dask.data.bags:Bags"' in each]
+    assert any(BAGS[0][0].encode() in block for block in blocks)  # As the shuffle wrote them.
+    assert not any(map(holds_pickle, written))
 
 
 def test_explaining_text_resumes_from_its_checkpoints(cli, posts, tmp_path, watch):

@@ -10,6 +10,7 @@ from typing import Annotated, Any
 from pydantic import BeforeValidator, ConfigDict, Field, ValidationError, create_model
 
 from tami_dask.commands.commands import Option, Step, from_values, options_of
+from tami_dask.commands.embed import Embed
 from tami_dask.commands.evaluate import Evaluate
 from tami_dask.commands.explain import Explain
 from tami_dask.commands.fit import Fit
@@ -29,15 +30,15 @@ from tami_dask.commands.settings import flatten_settings
 from tami_dask.data.errors import InputError, blaming, did_you_mean
 from tami_dask.store.places import Place, is_url, lies_in, place_of
 
-STEPS: list[type[Step]] = [Ingest, Fit, Predict, Explain, Evaluate]
+STEPS: list[type[Step]] = [Ingest, Fit, Predict, Explain, Embed, Evaluate]
 """The tables that a job file may have, in the order in which they run."""
 
 _TLS_KEYS = "tls_ca_file", "tls_cert", "tls_key"
 _WHICH_CLUSTER = "workers", "memory_limit", "scheduler", *_TLS_KEYS
 
-# Types are strict, except that a number passes for text (a column's position, or a size), and one
-# value for a list of one.
-_Text = Annotated[str, Field(strict=False, coerce_numbers_to_str=True)]
+# Types are strict, except that a whole number passes for text (a column's position, or a size),
+# and one value for a list of one.
+_Text = Annotated[str, BeforeValidator(lambda v: str(v) if type(v) is int else v)]
 _AS_LIST = Field(min_length=1), BeforeValidator(lambda v: v if isinstance(v, list) else [v])
 _Tables = Annotated[list[dict[str, Any]], *_AS_LIST]
 _IN_TOML: dict[Any, Any] = {str: _Text, list[str]: Annotated[list[_Text], *_AS_LIST]}

@@ -7,7 +7,8 @@ from functools import reduce
 
 from dask.utils import format_bytes
 
-from tami_dask.commands.commands import Step
+from tami_dask.commands.commands import ModelStep, Step
+from tami_dask.commands.embed import Embed
 from tami_dask.commands.evaluate import Evaluate
 from tami_dask.commands.explain import Explain
 from tami_dask.commands.fit import Fit
@@ -22,6 +23,7 @@ from tami_dask.engine.executors import IMPORT_BYTES
 from tami_dask.engine.sorting import FAN_OUT
 from tami_dask.models.base import BagModel
 from tami_dask.models.classifier import SVMModel
+from tami_dask.models.registry import load_model
 from tami_dask.models.sizes import Sizes, planned_vector
 from tami_dask.store.manifests import read_manifest
 from tami_dask.store.places import free_bytes, place_of
@@ -73,10 +75,10 @@ def plan_job(job: Job) -> list[Plan]:
     plans: list[Plan] = []
     with held_messages():  # The run will say them.
         for step in job.steps:
-            if isinstance(step, Predict | Explain) and _writer_of(step.model, Fit, plans) is None:
+            if isinstance(step, ModelStep) and _writer_of(step.model, Fit, plans) is None:
                 read_manifest(place_of(step.model), "model")
             sources = [_source(data, step, plans) for data in step.datasets]
-            plans.append(Plan(step, sources, _needs(step, sources)))
+            plans.append(Plan(step, sources, _needs(step, sources, plans)))
     return plans
 
 
@@ -141,7 +143,7 @@ def _source(data: Data, step: Step, earlier: list[Plan]) -> Source:
     return Source(sizes, min(data.layout.shard_bytes, nbytes), found.files.nbytes, is_guessed=True)
 
 
-def _needs(step: Step, sources: list[Source]) -> Needs:
+def _needs(step: Step, sources: list[Source], earlier: list[Plan]) -> Needs:
     needs = reduce(operator.or_, map(_to_read, sources))
     first = sources[0]
     if isinstance(step, Ingest):
@@ -151,6 +153,10 @@ def _needs(step: Step, sources: list[Source]) -> Needs:
     if isinstance(step, Evaluate):
         fits = [_to_fit(model, source) for model in step.models for source in sources]
         return needs | Needs(max(n.task_memory for n in fits), max(n.work_disk for n in fits))
+    if isinstance(step, Embed):
+        fit = (plan := _writer_of(step.model, Fit, earlier)) and plan.step
+        model = fit.model if isinstance(fit, Fit) else load_model(step.model)
+        return needs | Needs(0, *[first.sizes.n_bags * planned_vector(model, first.sizes)[1]] * 2)
     if isinstance(step, Explain):
         return needs | _to_explain(step.top, first.sizes)
     return needs | Needs(0, *[_PREDICTION_BYTES * first.sizes.n_bags] * 2)

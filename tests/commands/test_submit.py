@@ -132,6 +132,7 @@ def test_overwrite_replaces_only_what_has_changed(job, cli):
         ('["tami", "simple-mi"]', "[]", "methods is an empty list"),
         ('"simple-mi"]', "true]", "methods must be text in quotes, not true or false"),
         ('"2kB"', "2026-01-01", "shard_size must be text in quotes, not a date"),
+        ('"f4"', "1.10", "exclude_column must be text in quotes, not a number"),
         ("[fit]", "[fit]\nheader = 0", "header must be true or false, not a whole number"),
         ("[ingest]", '[ingest]\nshard-size = "1MB"', "shard_size is given twice"),
         ("[ingest]", "[ingest]\nappend = true", "unknown key 'append'"),
@@ -311,6 +312,19 @@ def test_the_example_jobs_run(file, tmp_path, cli):
     )
     for store in (output for output in outputs if output.suffix == ".zarr"):
         assert len(open_store(store)) >= 40
+
+
+def test_a_job_embeds_as_the_command_does_and_plans_the_vectors_size(job, cli):
+    folder, embed = job.parent, '[embed]\ndata = "store"\nout = "vectors"\n'
+    cli("ingest", folder / "bags.csv", "--out", folder / "store")
+    job.write_text(f'{embed}[fit]\ndata = "store"\nout = "model"\nsettings.pooling = "concat"')
+    size = f"{30 * 3 * 5 * 4 / 1024:.2f} kiB of results"
+    assert size in cli("submit", job, "--dry-run").out
+    cli("submit", job)
+    cli("embed", folder / "model", folder / "store", "--out", folder / "own")
+    assert contents(folder / "vectors") == contents(folder / "own")
+    job.write_text(f'{embed}model = "model"')
+    assert size in cli("submit", job, "--dry-run").out
 
 
 def test_a_list_of_values_is_searched(job, cli):

@@ -24,7 +24,7 @@ _STAGES_NAMED = 5
 
 
 class LogDisplay(Progress):
-    """A line now and then while a long stage lasts, and one when it ends."""
+    """Progress for a log: a line every 10 s while a stage lasts, and one when a long one ends."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -66,7 +66,7 @@ class LogDisplay(Progress):
 
 
 class TerminalDisplay(LogDisplay):
-    """A bar for the running stage. A long one leaves the log's line when it ends."""
+    """Progress for a terminal: a bar for each running stage, and a line when a long one ends."""
 
     def __init__(self) -> None:
         super().__init__()

@@ -41,7 +41,7 @@ class Needs:
     """The memory and disk that a step takes, in bytes."""
 
     task_memory: int
-    """With the worker's libraries."""
+    """The memory of one task, with the worker's libraries."""
     work_disk: int = 0
     output_disk: int = 0
 
@@ -58,7 +58,7 @@ class Source:
     sizes: Sizes
     shard_bytes: int
     file_bytes: int | None
-    """None for a store."""
+    """The size of its files. None for a store."""
     is_guessed: bool
 
 

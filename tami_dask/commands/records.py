@@ -122,7 +122,7 @@ class StepEntry:
     """A step's part of the record."""
 
     earlier: Record
-    """As the last attempt left it, or blank."""
+    """The step's entry in the last attempt's record, or a blank one."""
     state: str = "waiting"
     input_digests: dict[str, str] = field(default_factory=dict)
     seconds: dict[str, float] = field(default_factory=dict)

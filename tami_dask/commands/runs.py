@@ -152,7 +152,7 @@ class Input:
 
     @classmethod
     def of(cls, data: Data, model: Schema | None = None, *, keep_text: bool = False) -> Input:
-        """Files are read as ``model`` needs them. A store has its text if it was made with it."""
+        """Find the data. For files, ``model`` sets the features, and ``keep_text`` the texts."""
         if (store := data.store()) is not None:
             return cls(store)
         layout = replace(data.layout, text=replace(data.layout.text, keep_text=keep_text))
@@ -172,7 +172,7 @@ class Input:
         return self.store.nbytes
 
     def open(self, engine: Engine, phase: str = "ingest") -> BagStore:
-        """Files are ingested into the work folder, so all data takes one path from here on."""
+        """The data as a store. Files are first ingested into the work folder."""
         if self.files is not None:
             return write_temporary(self.files, self.layout, engine, phase)
         assert self.store is not None
@@ -181,5 +181,5 @@ class Input:
 
 
 def work_bytes(files: Files, layout: Layout) -> int:
-    """The size that decides whether to start a cluster. A byte is far more work for an encoder."""
+    """The size that decides whether to start a cluster. An encoder's bytes count 1,000 times."""
     return files.nbytes * (1000 if layout.text_settings.encoder else 1)

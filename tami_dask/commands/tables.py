@@ -22,6 +22,8 @@ Writer = Callable[[Any, Iterable[Block]], None]
 
 @dataclass(frozen=True)
 class TableOutput:
+    """Where a table goes, and the function that writes its format."""
+
     file: FileOutput | None
     """None for standard output."""
     writer: Writer
@@ -40,7 +42,7 @@ class TableOutput:
         return cls(file, writers[file.suffix])
 
     def write(self, blocks: Iterable[Block]) -> bool:
-        """False if the file holds exactly this table already."""
+        """Write the blocks of rows. Returns False if the file holds exactly this table already."""
         if self.file is None:
             self.writer(sys.stdout.buffer, _printable(blocks) if sys.stdout.isatty() else blocks)
             return True
@@ -48,7 +50,7 @@ class TableOutput:
 
 
 def _printable(blocks: Iterable[Block]) -> Iterator[Block]:
-    """A terminal would obey the control characters in a stranger's text."""
+    """The blocks with control characters spelt out, since a terminal would obey them."""
     spelt_out = np.vectorize(printable, otypes=[object])
     for block in blocks:
         yield {
@@ -75,6 +77,8 @@ def _write_csv_for_spreadsheets(file: Any, blocks: Iterable[Block]) -> None:
 
 @dataclass(frozen=True)
 class _LineFeeds:
+    """A file for `csv.writer` that ends each row with a line feed alone."""
+
     text: io.StringIO
 
     def write(self, row: str) -> None:

@@ -59,6 +59,9 @@ class LazyCSR(da.Array):
     def tocsr(self, copy: bool = False) -> Matrix:  # noqa: ARG002
         return self.asformat("csr")
 
+    def tocoo(self, copy: bool = False) -> Any:  # noqa: ARG002
+        return self.asformat("coo")
+
     def __dask_postcompute__(self) -> tuple[Callable[..., Matrix], tuple[()]]:
         return _join_column, ()
 

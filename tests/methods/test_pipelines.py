@@ -17,7 +17,7 @@ from sklearn.ensemble import RandomForestClassifier
 from sklearn.exceptions import NotFittedError
 from sklearn.linear_model import LogisticRegression, SGDClassifier
 from sklearn.model_selection import GridSearchCV
-from sklearn.pipeline import make_pipeline
+from sklearn.pipeline import make_pipeline, make_union
 from sklearn.preprocessing import MaxAbsScaler
 from sklearn.svm import LinearSVC
 
@@ -110,6 +110,13 @@ def test_other_estimators_read_the_vectors_of_text(stores, steps):
     assert (
         make_pipeline(SimpleMI(), *steps).fit(store, store.labels).score(store, store.labels) > 0.9
     )
+
+
+def test_a_union_joins_the_vectors_of_text(stores):
+    store = stores["text"]
+    expected = np.hstack([dense(each.fit_transform(store)) for each in (TAMI(), SimpleMI())])
+    found = make_union(TAMI(), SimpleMI()).fit_transform(store)
+    np.testing.assert_array_equal(dense(found), expected)
 
 
 def test_the_vectors_of_text_stay_lazy_and_sparse(stores):

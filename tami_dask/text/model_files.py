@@ -146,7 +146,7 @@ def _cached_revisions(name: str) -> list[ModelFiles]:
 
 def _download(name: str, revision: str | None) -> ModelFiles:
     from huggingface_hub import snapshot_download
-    from huggingface_hub.utils.tqdm import disable_progress_bars
+    from huggingface_hub.utils import disable_progress_bars  # type: ignore[attr-defined]
 
     try:
         with disable_progress_bars():

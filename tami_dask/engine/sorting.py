@@ -6,12 +6,13 @@ Rounds follow until every bucket is final. Bags keep their order within a bucket
 depends on the workers or on how the bags were sharded.
 """
 
+import io
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from functools import partial
-from itertools import accumulate, chain, count, pairwise
+from itertools import chain, count, pairwise
 from typing import Protocol
 
 import numpy as np
@@ -180,14 +181,18 @@ def _save_pieces(scratch: Scratch, bags: Bags) -> dict[int, Shard]:
     blocks = map(bags.take, np.split(order, firsts[1:]))
     if scratch.folder is None:
         return dict(zip(numbers.tolist(), map(MemoryShard, blocks), strict=True))
-    contents, sizes = zip(*((dumps(b), (len(b), b.nbytes)) for b in blocks), strict=True)
-    file = Blob.write_in(scratch.folder, b"".join(contents))
-    starts = accumulate(map(len, contents), initial=0)
-    pieces = (
-        _Piece(file, start, len(content), bytes_digest(content), *size)
-        for content, size, start in zip(contents, sizes, starts, strict=False)
-    )
-    return dict(zip(numbers.tolist(), pieces, strict=True))
+    buffer, ranges = io.BytesIO(), {}
+    for number, block in zip(numbers.tolist(), blocks, strict=True):
+        start, content = buffer.tell(), dumps(block)
+        ranges[number] = (
+            start,
+            buffer.write(content),
+            bytes_digest(content),
+            len(block),
+            block.nbytes,
+        )
+    file = Blob.write_in(scratch.folder, buffer.getvalue())
+    return {number: _Piece(file, *fields) for number, fields in ranges.items()}
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ from pathlib import PurePath
 from tami_dask.data.errors import InputError, held_messages
 from tami_dask.io.formats.batches import Request
 from tami_dask.io.inputs import find_inputs
-from tami_dask.store.places import Place, lies_in, place_of
+from tami_dask.store.places import Place, place_of
 from tami_dask.store.publishing import FileDestination
 
 
@@ -47,7 +47,7 @@ class FileOutput(FileDestination):
 def _is_read(path: Place, location: str) -> bool:
     """Whether ``path`` is the file at ``location``, or among the data of that folder or glob."""
     place = place_of(location)
-    if path != place and (lies_in(path, place) or glob.escape(location) != location):
+    if path != place and (path.lies_in(place) or glob.escape(location) != location):
         with held_messages(), suppress(InputError):  # Reading the data will tell of these.
             inputs = find_inputs([location], Request()) if path.exists() else []
             return path in (found.path.resolve() for found in inputs)

@@ -1,11 +1,15 @@
-"""Buckets of object stores, reached through obstore with this process's own credentials."""
+"""Clients for the buckets of object stores: their settings, retries and errors.
 
+Each process makes its own obstore clients, with the credentials in its own environment.
+"""
+
+import io
 import math
 import os
 import re
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from datetime import timedelta
 from functools import lru_cache
@@ -16,7 +20,7 @@ from tami_dask.data.errors import StorageError
 SCHEMES = ("s3", "gs", "az")
 
 RETRY_SECONDS = 90.0
-"""For errors that may pass: lost connections, time-outs, throttling and the server's own."""
+"""How long lost connections, time-outs, throttling and server errors are retried."""
 SILENCE_SECONDS = 30.0
 """How long a server may send nothing before a request is made again."""
 LATEST_SECONDS = RETRY_SECONDS + SILENCE_SECONDS
@@ -36,14 +40,14 @@ _SETTINGS = {
 
 _environment_lock = threading.Lock()
 _given_up_at: dict[str, float] = {}
-"""When a request to a bucket last ran out of retries."""
+"""For each bucket, when a request to it last ran out of retries."""
 
 
 @contextmanager
-def reaching(bucket: str, subject: object, nbytes: int = 0) -> Iterator[Any]:
-    """The bucket's client, for a request that writes ``nbytes``.
+def bucket_client(bucket: str, subject: object, nbytes: int = 0) -> Iterator[Any]:
+    """The client of ``bucket``, such as ``s3://corpora``, for a request that writes ``nbytes``.
 
-    Its errors come out as ours, naming ``subject`` and no credential.
+    Errors come out as FileNotFoundError or StorageError, name ``subject`` and quote no credential.
     """
     from obstore.exceptions import BaseError, PermissionDeniedError, UnauthenticatedError
 
@@ -81,6 +85,30 @@ def reaching(bucket: str, subject: object, nbytes: int = 0) -> Iterator[Any]:
         failure = StorageError(f"There is no bucket {bucket}. Create it, or check its name.")
     # Raised out here, so that the server's answer does not travel along as its context.
     raise failure from None
+
+
+class ObjectReader(io.RawIOBase):
+    """A seekable file with a request for each read. obstore's own would raise its own errors."""
+
+    def __init__(self, read_range: Callable[[int, int], bytes], size: int) -> None:
+        self._read_range, self._size, self._position = read_range, size, 0
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
+        self._position = offset + (0, self._position, self._size)[whence]
+        return self._position
+
+    def readinto(self, buffer: Any) -> int:
+        length = min(len(buffer), self._size - self._position)
+        found = self._read_range(self._position, length) if length > 0 else b""
+        buffer[: len(found)] = found
+        self._position += len(found)
+        return len(found)
 
 
 def _environment(scheme: str) -> tuple[tuple[str, str], ...]:
@@ -124,14 +152,15 @@ def _client(
 
 
 def _check_variables(variables: dict[str, str]) -> None:
-    for name, value in variables.items():  # The library would panic.
+    """Refuse settings on which obstore would panic, or which it would ignore."""
+    for name, value in variables.items():
         if _IS_ENDPOINT.fullmatch(name) and not re.fullmatch(r"https?://[^\s@]+", value):
             raise StorageError(f"{name} must be http://HOST or https://HOST, without a password.")
         if _IS_HEADER.fullmatch(name) and not re.fullmatch(r"[!-~]*", value):
             raise StorageError(f"{name} holds a line break, a space or the like. Remove it.")
     wants_fips = variables.get("AWS_USE_FIPS_ENDPOINT", "").lower() == "true"
     if wants_fips and not variables.keys() & {"AWS_ENDPOINT_URL", "AWS_ENDPOINT_URL_S3"}:
-        raise StorageError(  # The library would use the ordinary endpoint.
+        raise StorageError(
             "AWS_USE_FIPS_ENDPOINT is true, but no such endpoint is looked up. Give your "
             "region's in AWS_ENDPOINT_URL."
         )
@@ -139,7 +168,7 @@ def _check_variables(variables: dict[str, str]) -> None:
 
 @contextmanager
 def _unset(empty: list[str]) -> Iterator[None]:
-    """obstore reads the environment itself, and would take an empty variable for a value."""
+    """Hide empty variables from obstore, which reads the environment and takes them for values."""
     for name in empty:
         del os.environ[name]
     try:

@@ -6,51 +6,63 @@ its claim. One that is no longer renewed, or whose process has ended, is removed
 """
 
 import json
+import os
 import random
 import secrets
+import socket
 import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import psutil
 
 from tami_dask.data.errors import JobError, StorageError, inform
-from tami_dask.store.places import (
-    Place,
-    entries_of,
-    missing_folders,
-    remove,
-    remove_if_empty,
-    write_whole,
-)
-from tami_dask.store.processes import Process, has_ended, this_process
+from tami_dask.store.places import Place, missing_folders, remove_if_empty
 
 RENEWAL_SECONDS, EXPIRY_SECONDS = 1.0, 30.0
 _CLAIMS, _MOST_TRIES = "claims", 100
 
 
-@dataclass(frozen=True)
-class _Rival:
-    place: Place
-    content: bytes
-    """Changes with each renewal."""
+Process = dict[str, Any]
+"""What `this_process` returns, as claims and run records keep it."""
 
-    @property
-    def process(self) -> Process | None:
-        with suppress(ValueError, KeyError, TypeError):
-            found = json.loads(self.content)
-            return {key: found[key] for key in this_process()}
-        return None
 
-    @property
-    def only_tries(self) -> bool:
-        """Such a one withdraws once it sees the holder."""
-        with suppress(ValueError, KeyError, TypeError):
-            return json.loads(self.content)["only_tries"] is True
-        return False
+@contextmanager
+def claimed(folder: Place, subject: object, grace_seconds: float = 0) -> Iterator["Claim"]:
+    """Hold ``folder`` for this process, or raise JobError if another is using it.
+
+    The folder is created, and removed again if it ends up empty. Messages call it ``subject``. A
+    holder that has fallen silent is waited for ``grace_seconds`` longer than usual.
+    """
+    claim = Claim(folder, subject, grace_seconds)
+    new_folders, done = missing_folders(folder), threading.Event()
+
+    def keep_renewing() -> None:
+        while not done.wait(RENEWAL_SECONDS):
+            with suppress(OSError, StorageError):  # The holder will meet the same trouble.
+                claim.renew()
+
+    renewer = threading.Thread(target=keep_renewing, daemon=True)
+    try:
+        claim.acquire()
+        renewer.start()
+        yield claim
+    finally:
+        done.set()
+        if renewer.is_alive():
+            renewer.join()
+        with suppress(OSError, StorageError):  # Then it expires.
+            claim.release()
+        remove_if_empty(new_folders)
 
 
 class Claim:
+    """The right of one process to work in ``folder``. It is lost if it is not renewed in time."""
+
     def __init__(self, folder: Place, subject: object, grace_seconds: float) -> None:
         self.folder, self._subject = folder, subject
         self._expiry_seconds = EXPIRY_SECONDS + grace_seconds
@@ -60,7 +72,10 @@ class Claim:
         self._lock = threading.Lock()
 
     def confirm(self) -> None:
-        """Call before changing what others rely on: this process may have been asleep."""
+        """Raise JobError if the claim is lost, as it may be after this process has been asleep.
+
+        Call it before changing what others rely on.
+        """
         with suppress(OSError):  # A full disk must not keep the holder from freeing some.
             self.renew()
         if self.is_lost or self._another_holds():
@@ -68,23 +83,24 @@ class Claim:
             raise self.loss()
 
     def guard(self) -> None:
-        """`confirm`, at no cost while the claim is fresh. For before each of many writes."""
+        """Like `confirm`, but free while the claim is fresh. Call it before each of many writes."""
         if self.is_lost or time.time() - self._renewed > EXPIRY_SECONDS / 3:
             self.confirm()
 
     def loss(self) -> JobError:
+        """The error that says that the claim is lost."""
         return JobError(
             f"This run has lost its claim to {self._subject}. Another took over after it had been "
             f"silent for {self._expiry_seconds:g} s, or {self.folder} was deleted."
         )
 
     def clear(self) -> None:
-        """Empty the folder, unless it is another's by now."""
+        """Remove all but the claims from the folder, unless another process holds it by now."""
         with suppress(JobError):
             self.confirm()
-            for entry in entries_of(self.folder):
+            for entry in self.folder.entries():
                 if entry.name != _CLAIMS:
-                    remove(entry)
+                    entry.remove()
 
     def acquire(self) -> None:
         for _ in range(_MOST_TRIES):
@@ -112,22 +128,25 @@ class Claim:
 
     def _write(self, *, only_tries: bool = False) -> None:
         content = {**this_process(), "renewed": time.time(), "only_tries": only_tries}
-        write_whole(self._place, json.dumps(content).encode())
+        self._place.write_whole(json.dumps(content).encode())
         self._renewed = content["renewed"]
 
     def _another_holds(self) -> bool:
         return any(not rival.only_tries for rival in self._rivals())
 
-    def _rivals(self) -> list[_Rival]:
+    def _rivals(self) -> list["_Rival"]:
         rivals = []
-        for place in entries_of(self._place.parent):
+        for place in self._place.parent.entries():
             if place != self._place and not place.name.startswith("."):
                 with suppress(FileNotFoundError):
                     rivals.append(_Rival(place, place.read_bytes()))
         return rivals
 
     def _await_rivals(self) -> None:
-        """Only this process's clock is used, since the hosts' clocks may disagree."""
+        """Remove the claims of the dead, and raise JobError if one turns out to be renewed.
+
+        Only this process's clock is used, since the hosts' clocks may disagree.
+        """
         start, first_seen = time.monotonic(), self._rivals()
         for rival in first_seen:
             has_told = False
@@ -144,7 +163,7 @@ class Claim:
                     has_told = True
                 time.sleep(RENEWAL_SECONDS / 10)
             rival.place.unlink(missing_ok=True)
-            for unfinished in entries_of(rival.place.parent):
+            for unfinished in rival.place.parent.entries():
                 if unfinished.name.startswith(f".{rival.place.name}"):
                     unfinished.unlink(missing_ok=True)
 
@@ -155,29 +174,47 @@ class Claim:
         )
 
 
-@contextmanager
-def claimed(folder: Place, subject: object, grace_seconds: float = 0) -> Iterator[Claim]:
-    """Hold ``folder``, which is created, and removed again if it ends up empty.
+@dataclass(frozen=True)
+class _Rival:
+    """Another process's claim, as it was read."""
 
-    A silent holder is waited for ``grace_seconds`` longer than usual.
-    """
-    claim = Claim(folder, subject, grace_seconds)
-    new_folders, done = missing_folders(folder), threading.Event()
+    place: Place
+    content: bytes
+    """It changes with each renewal."""
 
-    def keep_renewing() -> None:
-        while not done.wait(RENEWAL_SECONDS):
-            with suppress(OSError, StorageError):  # The holder will meet the same trouble.
-                claim.renew()
+    @property
+    def process(self) -> Process | None:
+        with suppress(ValueError, KeyError, TypeError):
+            found = json.loads(self.content)
+            return {key: found[key] for key in this_process()}
+        return None
 
-    renewer = threading.Thread(target=keep_renewing, daemon=True)
+    @property
+    def only_tries(self) -> bool:
+        """Whether it is only trying to acquire the folder, and will withdraw on seeing a holder."""
+        with suppress(ValueError, KeyError, TypeError):
+            return json.loads(self.content)["only_tries"] is True
+        return False
+
+
+def this_process() -> Process:
+    """Name this process, so that `has_ended` can judge it in another."""
+    return {"host": socket.gethostname(), "pid": os.getpid(), "system": _system()}
+
+
+def has_ended(process: Process) -> bool:
+    """Whether ``process`` is known to have ended. One on another host never is."""
+    if (process["host"], process["system"]) != (socket.gethostname(), _system()):
+        return False
     try:
-        claim.acquire()
-        renewer.start()
-        yield claim
-    finally:
-        done.set()
-        if renewer.is_alive():
-            renewer.join()
-        with suppress(OSError, StorageError):  # Then it expires.
-            claim.release()
-        remove_if_empty(new_folders)
+        return bool(psutil.Process(process["pid"]).status() == psutil.STATUS_ZOMBIE)
+    except psutil.Error as error:
+        return isinstance(error, psutil.NoSuchProcess)
+
+
+def _system() -> str:
+    """Name the boot and namespace of our process ids. Containers may share a host name."""
+    with suppress(OSError):
+        boot = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
+        return f"{boot} {Path('/proc/self/ns/pid').stat().st_ino}"
+    return str(round(psutil.boot_time()))

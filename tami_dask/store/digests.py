@@ -1,4 +1,4 @@
-"""Checksums of arrays, JSON values and files."""
+"""Checksums of arrays, JSON values and files: XXH3-128, in hexadecimal."""
 
 import json
 from typing import Any
@@ -30,10 +30,12 @@ class ArrayDigest:
 
 
 def is_text(array: Any) -> bool:
+    """Whether a NumPy or Zarr array holds strings."""
     return array.dtype.kind in "OUT"
 
 
 def json_digest(value: Any) -> str:
+    """The checksum of a JSON value, whatever the order of its keys."""
     canonical = json.dumps(value, sort_keys=True, separators=(",", ":"))
     return bytes_digest(canonical.encode())
 

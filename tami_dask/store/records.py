@@ -1,30 +1,53 @@
-"""A record: a group of arrays and matrices, sealed by a completion entry that is written last."""
+"""Data that is checked against its checksum whenever it is read.
 
-from collections.abc import Container, Iterable, Mapping
+A `Record` is a Zarr group of arrays, and a `Blob` a plain file. Zarr reads a missing chunk as zeros
+and does not notice a flipped bit, so each array has a description, kept in its group's entry, with
+its shape, dtype and checksum.
+
+A record's arrays are one uncompressed chunk each, and are written and read as the two files that
+they are. Through the zarr package, each costs milliseconds and a copy of its values, which is
+longer than a task computes on them. Any other layout is left to that package.
+"""
+
+import json
+import math
+import secrets
+from collections.abc import Container, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
+import google_crc32c
 import numpy as np
+from numcodecs import VLenUTF8
 
 from tami_dask.data.bags import Array, Matrix, csr
-from tami_dask.data.errors import DamagedDataError
-from tami_dask.store.arrays import check_array, read_array, write_array
-from tami_dask.store.digests import json_digest
-from tami_dask.store.groups import METADATA_FILE, read_entry, write_group
-from tami_dask.store.places import Place
+from tami_dask.data.errors import DamagedDataError, StorageError
+from tami_dask.store.digests import ArrayDigest, bytes_digest, is_text, json_digest
+from tami_dask.store.metadata import METADATA_FILE, read_entry, read_metadata, write_group
+from tami_dask.store.places import Place, writing_to
+
+Description = dict[str, Any]
+"""An array's ``shape``, ``dtype`` and ``digest``."""
 
 CSR_PARTS = ("data", "indices", "indptr")
+_TEXT = "str"
+_CRC_BYTES = 4
 
 
 @dataclass(frozen=True)
 class Record:
-    """Where a record lies and what it must hash to. Small enough to send with any task."""
+    """A group of arrays and CSR matrices, by its place and the checksum of its entry.
+
+    The entry is written last. A record is small enough to send with any task.
+    """
 
     path: Place
     digest: str
 
     @classmethod
     def write(cls, path: Place, contents: Mapping[str, Matrix]) -> "Record":
+        """Write ``contents``, by name, in the new folder ``path``."""
         arrays: dict[str, Array] = {}
         csr_widths = {}
         for name, value in contents.items():
@@ -39,7 +62,7 @@ class Record:
         return cls(path, json_digest(entry))
 
     def read(self, names: Iterable[str] | None = None, but: Container[str] = ()) -> dict[str, Any]:
-        """The named contents, or all of them, each checked against its checksum."""
+        """The contents with these ``names``, or all ``but`` some. Raises DamagedDataError."""
         entry = self._entry()
         described, widths = entry["arrays"], entry["csr_widths"]
         if names is None:
@@ -57,6 +80,7 @@ class Record:
         return {name: matrix(name) if name in widths else array(name) for name in names}
 
     def check(self) -> None:
+        """Read all arrays, and raise DamagedDataError if one does not match its checksum."""
         for name, description in self._entry()["arrays"].items():
             check_array(self.path / name, description)
 
@@ -69,5 +93,249 @@ class Record:
 
 
 def csr_parts(name: str, rows: Any) -> dict[str, Array]:
+    """The three arrays in which the CSR matrix ``rows`` is stored, by their names."""
     parts = rows.data, rows.indices.astype(np.int32, copy=False), rows.indptr.astype(np.int64)
     return {f"{name}_{part}": array for part, array in zip(CSR_PARTS, parts, strict=True)}
+
+
+@dataclass(frozen=True)
+class Blob:
+    """A file of bytes that a run leaves for itself, by its place and its checksum."""
+
+    path: Place
+    digest: str
+
+    @classmethod
+    def write_in(cls, folder: Place, content: bytes) -> "Blob":
+        """Write ``content`` under a new name in the work folder ``folder``."""
+        require_work_folder(folder)
+        blob = cls(folder / secrets.token_hex(8), bytes_digest(content))
+        blob.path.write_whole(content)
+        return blob
+
+    def read(self) -> bytes:
+        try:
+            content = self.path.read_bytes()
+        except FileNotFoundError:
+            raise DamagedDataError.at(self.path, "it is missing") from None
+        if bytes_digest(content) != self.digest:
+            raise DamagedDataError.at(self.path, "it does not match its checksum")
+        return content
+
+
+def require_work_folder(folder: Place) -> None:
+    """Raise if the work folder has gone. A task must not make it anew: it would not be private."""
+    if folder.local and not folder.is_dir():
+        error = DamagedDataError(
+            f"The work folder {folder} has been removed, or a worker that joined later does not "
+            "see it. Check that all workers share it, and run this again."
+        )
+        error.place = folder
+        raise error
+
+
+def write_array(path: Place, values: Array) -> Description:
+    """Write ``values`` as one uncompressed chunk, and return their description."""
+    _write_chunk(path, values, _dtype_name(values))
+    return _describe(values, ArrayDigest().add(values))
+
+
+class GrowingArray:
+    """An array that one writer appends rows to, in whole chunks."""
+
+    def __init__(self, path: Place, like: Array, chunk_rows: int) -> None:
+        self._path = path
+        with writing_to(path):
+            self._array = _create_empty(path, like, chunk_rows)
+        self._digest = ArrayDigest()
+        self._pending = like[:0]
+
+    def append(self, rows: Array) -> None:
+        self._digest.add(rows)
+        rows = np.concatenate([self._pending, rows])
+        whole = len(rows) - len(rows) % self._array.chunks[0]
+        if whole:
+            self._write(rows[:whole])
+        self._pending = rows[whole:].copy()
+
+    def close(self) -> Description:
+        """Write the last rows, and return the description of the array."""
+        if len(self._pending):
+            self._write(self._pending)
+        return _describe(self._array, self._digest)
+
+    def _write(self, rows: Array) -> None:
+        with writing_to(self._path):
+            self._array.append(rows)
+
+
+def read_array(path: Place, description: Description) -> Array:
+    """The values at ``path``. Raises DamagedDataError unless they match ``description``."""
+    with _as_damage(path):
+        (values,) = _read_rows(path, description, read_metadata(path), whole=True)
+    _check_digest(path, ArrayDigest().add(values), description)
+    return values
+
+
+def check_array(
+    path: Place, description: Description, metadata: dict[str, Any] | None = None
+) -> None:
+    """Read an array chunk by chunk, only to check it. ``metadata`` stands in for its own."""
+    digest = ArrayDigest()
+    with _as_damage(path):
+        for rows in _read_rows(path, description, metadata or read_metadata(path), whole=False):
+            digest.add(rows)
+    _check_digest(path, digest, description)
+
+
+def _read_rows(
+    path: Place, description: Description, metadata: dict[str, Any], *, whole: bool
+) -> Iterator[Array]:
+    """Yield an array's rows, unchecked: all at once if ``whole``, and otherwise by chunk."""
+    shape, dtype = tuple(description["shape"]), description["dtype"]
+    if metadata == _one_chunk_metadata(shape, dtype):
+        try:
+            yield _read_chunk(path, shape, dtype)
+        except FileNotFoundError:
+            raise DamagedDataError.at(path, f"its chunk {_chunk_key(shape)} is missing") from None
+        return
+    array = _open(path, description, metadata)
+    _check_metadata(path, metadata)
+    step = max(shape[0], 1) if whole else array.chunks[0]
+    for start in range(0, max(shape[0], 1), step):
+        rows = np.asarray(array[start : start + step])
+        yield rows.astype(object) if dtype == _TEXT else rows
+
+
+def _create_empty(path: Place, like: Array, chunk_rows: int) -> Any:
+    import zarr
+    from zarr.codecs import Crc32cCodec
+
+    from tami_dask.store.zarr_stores import ZarrStore
+
+    return zarr.create_array(
+        ZarrStore(path),
+        shape=(0, *like.shape[1:]),
+        dtype=str if is_text(like) else like.dtype,
+        chunks=tuple(max(length, 1) for length in (chunk_rows, *like.shape[1:])),
+        compressors=[Crc32cCodec()] if is_text(like) else None,
+        zarr_format=3,
+        config={"write_empty_chunks": True},
+    )
+
+
+def _describe(array: Any, digest: ArrayDigest) -> Description:
+    return {"shape": list(array.shape), "dtype": _dtype_name(array), "digest": digest.hex()}
+
+
+def _dtype_name(array: Any) -> str:
+    return _TEXT if is_text(array) else str(array.dtype.name)
+
+
+def _open(path: Place, description: Description, metadata: dict[str, Any]) -> Any:
+    """Open an array with Zarr, once it is known to have the right shape and all its chunks."""
+    import zarr
+    from zarr.storage import StorePath
+
+    from tami_dask.store.zarr_stores import ZarrStore
+
+    array = zarr.Array.from_dict(StorePath(ZarrStore(path, read_only=True)), metadata)
+    if (list(array.shape), _dtype_name(array)) != (description["shape"], description["dtype"]):
+        raise DamagedDataError.at(path, "its shape or dtype has changed")
+    for chunk in np.ndindex(*array.cdata_shape):
+        key = array.metadata.encode_chunk_key(chunk)
+        if not (path / key).is_file():
+            raise DamagedDataError.at(path, f"its chunk {key} is missing")
+    return array
+
+
+def _check_metadata(path: Place, metadata: dict[str, Any]) -> None:
+    """Notice changes to the metadata that Zarr overlooks and that leave the values intact."""
+    keys = {key for part in (metadata["chunk_key_encoding"], *metadata["codecs"]) for key in part}
+    if metadata["fill_value"] or keys - {"name", "configuration", "must_understand"}:
+        raise DamagedDataError.at(path, f"its {METADATA_FILE} is altered")
+
+
+def _check_digest(path: Place, digest: ArrayDigest, description: Description) -> None:
+    if digest.hex() != description["digest"]:
+        raise DamagedDataError.at(path, "its values do not match their checksum")
+
+
+@contextmanager
+def _as_damage(path: Place) -> Iterator[None]:
+    """Report any failure to read the array at ``path`` as damage, unless it has another cause."""
+    try:
+        yield
+    except (DamagedDataError, MemoryError, PermissionError, StorageError):
+        raise
+    except FileNotFoundError as error:
+        raise DamagedDataError.at(path, "it is missing") from error
+    except Exception as error:  # Each codec fails in its own way.
+        raise DamagedDataError.at(path, f"it cannot be decoded ({error})") from error
+
+
+def _write_chunk(path: Place, values: Array, dtype: str) -> None:
+    _write(
+        path / METADATA_FILE,
+        json.dumps(_one_chunk_metadata(values.shape, dtype), indent=2).encode(),
+    )
+    if not values.size:
+        return
+    if dtype == _TEXT:
+        content = bytes(VLenUTF8().encode(values.astype(object)))
+        _write(path / _chunk_key(values.shape), content + _crc(content))
+    else:
+        little_endian = np.ascontiguousarray(values, np.dtype(dtype).newbyteorder("<"))
+        _write(path / _chunk_key(values.shape), little_endian.reshape(-1).view(np.uint8).data)
+
+
+def _read_chunk(path: Place, shape: tuple[int, ...], dtype: str) -> Array:
+    if not math.prod(shape):
+        return np.empty(shape, dtype=object if dtype == _TEXT else dtype)
+    chunk = path / _chunk_key(shape)
+    if dtype == _TEXT:
+        saved = chunk.read_bytes()
+        # Damaged text must be caught before it is decoded: it holds lengths to allocate.
+        if _crc(content := saved[:-_CRC_BYTES]) != saved[-_CRC_BYTES:]:
+            raise ValueError("its CRC does not match")
+        return np.reshape(VLenUTF8().decode(content), shape)
+    if chunk.local:  # Straight into the array, without a copy.
+        raw = np.fromfile(chunk.local, dtype=np.uint8)
+    else:
+        raw = np.frombuffer(chunk.read_bytes(), dtype=np.uint8).copy()
+    return raw.view(np.dtype(dtype).newbyteorder("<")).reshape(shape).astype(dtype, copy=False)
+
+
+def _chunk_key(shape: tuple[int, ...]) -> str:
+    return "c" + "/0" * len(shape)
+
+
+def _one_chunk_metadata(shape: tuple[int, ...], dtype: str) -> dict[str, Any]:
+    codecs: list[dict[str, Any]] = [{"name": "vlen-utf8", "configuration": {}}, {"name": "crc32c"}]
+    if dtype != _TEXT:
+        order = {"configuration": {"endian": "little"}} if np.dtype(dtype).itemsize > 1 else {}
+        codecs = [{"name": "bytes", **order}]
+    chunk_shape = [max(length, 1) for length in shape]
+    return {
+        "shape": list(shape),
+        "data_type": "string" if dtype == _TEXT else dtype,
+        "chunk_grid": {"name": "regular", "configuration": {"chunk_shape": chunk_shape}},
+        "chunk_key_encoding": {"name": "default", "configuration": {"separator": "/"}},
+        "fill_value": "" if dtype == _TEXT else np.zeros((), dtype).item(),
+        "codecs": codecs,
+        "attributes": {},
+        "zarr_format": 3,
+        "node_type": "array",
+        "storage_transformers": [],
+    }
+
+
+def _crc(content: bytes) -> bytes:
+    return int(google_crc32c.value(content)).to_bytes(_CRC_BYTES, "little")
+
+
+def _write(file: Place, content: bytes | memoryview) -> None:
+    """Not atomic: a record's entry, which comes last, vouches for the file."""
+    file.parent.make_folder()
+    with writing_to(file):
+        file.write_bytes(content)

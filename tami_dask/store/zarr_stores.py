@@ -1,4 +1,4 @@
-"""What Zarr is given to read and write a place."""
+"""A `Place` as a store for the zarr package. Import it only when needed: zarr loads slowly."""
 
 import asyncio
 from collections.abc import AsyncIterator, Iterable
@@ -6,20 +6,12 @@ from typing import Any
 
 from zarr.abc.buffer import Buffer, BufferPrototype
 from zarr.abc.store import Store
-from zarr.storage import LocalStore
 
 from tami_dask.store.places import Place
-from tami_dask.store.urls import Url
 
 
-def zarr_store(place: Place, *, read_only: bool = False) -> Store:
-    if isinstance(place, Url):
-        return _UrlStore(place, read_only=read_only)
-    return LocalStore(place, read_only=read_only)
-
-
-class _UrlStore(Store):
-    """Whole objects below a URL.
+class ZarrStore(Store):
+    """The whole files below a place. Writes are not atomic, and are meant for drafts.
 
     Zarr's own ObjectStore needs a client for each array, which would connect and fetch
     credentials anew; given the bucket's client, it writes metadata into every parent folder.
@@ -28,22 +20,22 @@ class _UrlStore(Store):
     supports_writes = supports_deletes = True
     supports_listing = False
 
-    def __init__(self, url: Url, *, read_only: bool) -> None:
+    def __init__(self, place: Place, *, read_only: bool = False) -> None:
         super().__init__(read_only=read_only)
-        self._url = url
+        self._place = place
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, _UrlStore) and other._url == self._url
+        return isinstance(other, ZarrStore) and other._place == self._place
 
     def __hash__(self) -> int:
-        return hash(self._url)
+        return hash(self._place)
 
     async def get(
         self, key: str, prototype: BufferPrototype, byte_range: Any = None
     ) -> Buffer | None:
         assert byte_range is None  # Only the sharding codec reads parts.
         try:
-            content = await asyncio.to_thread((self._url / key).read_bytes)
+            content = await asyncio.to_thread((self._place / key).read_bytes)
         except FileNotFoundError:
             return None
         return prototype.buffer.from_bytes(content)
@@ -54,15 +46,16 @@ class _UrlStore(Store):
         return [await self.get(key, prototype, byte_range) for key, byte_range in key_ranges]
 
     async def exists(self, key: str) -> bool:
-        return await asyncio.to_thread((self._url / key).is_file)
+        return await asyncio.to_thread((self._place / key).is_file)
 
     async def set(self, key: str, value: Buffer) -> None:
         assert not self.read_only
-        await asyncio.to_thread((self._url / key).write_bytes, value.to_bytes())
+        (file := self._place / key).parent.make_folder()
+        await asyncio.to_thread(file.write_bytes, value.as_numpy_array().data)
 
     async def delete(self, key: str) -> None:
         assert not self.read_only
-        await asyncio.to_thread((self._url / key).unlink, missing_ok=True)
+        await asyncio.to_thread((self._place / key).unlink, missing_ok=True)
 
     def list(self) -> AsyncIterator[str]:
         raise NotImplementedError("Manifests say what there is, so nothing is ever listed.")

@@ -8,9 +8,7 @@ import pytest
 
 from tami_dask import JobError
 from tami_dask.store import claims
-from tami_dask.store.claims import claimed
-from tami_dask.store.places import entries_of, remove, write_whole
-from tami_dask.store.processes import has_ended, this_process
+from tami_dask.store.claims import claimed, has_ended, this_process
 
 
 @pytest.fixture(params=["tmp_path", pytest.param("s3", marks=pytest.mark.slow)])
@@ -20,7 +18,7 @@ def folder(request, monkeypatch):
 
 
 def leave_claim(folder, **process):
-    write_whole(folder / "claims/left", json.dumps(this_process() | process).encode())
+    (folder / "claims/left").write_whole(json.dumps(this_process() | process).encode())
 
 
 def ended_process():
@@ -68,7 +66,7 @@ def test_the_claim_of_a_process_that_has_ended_is_taken_at_once(folder, monkeypa
     monkeypatch.setattr(claims, "EXPIRY_SECONDS", 1e9)
     leave_claim(folder, pid=ended_process())
     with claimed(folder, "it"):
-        assert "left" not in [entry.name for entry in entries_of(folder / "claims")]
+        assert "left" not in [entry.name for entry in (folder / "claims").entries()]
 
 
 @pytest.mark.parametrize("is_damaged", [False, True])
@@ -76,7 +74,7 @@ def test_a_claim_from_another_host_is_taken_only_once_it_expires(folder, monkeyp
     monkeypatch.setattr(claims, "EXPIRY_SECONDS", 0.4)
     leave_claim(folder, host="elsewhere", pid=ended_process())
     if is_damaged:
-        write_whole(folder / "claims/left", b"{")
+        (folder / "claims/left").write_whole(b"{")
     start = time.monotonic()
     with claimed(folder, "it"):
         assert time.monotonic() - start > 0.4
@@ -85,9 +83,9 @@ def test_a_claim_from_another_host_is_taken_only_once_it_expires(folder, monkeyp
 def test_a_holder_that_was_taken_for_dead_changes_nothing_more(folder, monkeypatch):
     monkeypatch.setattr(claims, "RENEWAL_SECONDS", 1e3)  # It sleeps.
     with claimed(folder, "it") as sleeper:
-        remove(folder / "claims")
+        (folder / "claims").remove()
         with claimed(folder, "it") as successor:
-            write_whole(folder / "work", b"")
+            (folder / "work").write_whole(b"")
             with pytest.raises(JobError, match="lost its claim to it"):
                 sleeper.confirm()
             sleeper.clear()

@@ -17,20 +17,19 @@ from tami_dask import InputError, JobError, ingest, open_store
 from tami_dask.commands.files import FileOutput
 from tami_dask.data.bags import Bags
 from tami_dask.data.errors import StorageError
-from tami_dask.store import claims, places, switching
-from tami_dask.store.manifests import read_manifest
-from tami_dask.store.model_store import model_digest, read_model, write_model
-from tami_dask.store.places import entries_of, files_in, is_partial
+from tami_dask.store import claims, places, publishing
+from tami_dask.store.metadata import read_manifest
+from tami_dask.store.places import Place, Url, is_partial
 from tami_dask.store.publishing import Destination
-from tami_dask.store.urls import Url
-from tami_dask.store.vector_store import write_vectors
-from tami_dask.store.verification import parts_of
-from tami_dask.store.zarr_stores import zarr_store
-from tests.helpers import contents
+from tami_dask.store.results import model_digest, parts_of, read_model, write_model, write_vectors
+from tami_dask.store.zarr_stores import ZarrStore
+from tests.helpers import (
+    contents,
+)
 
 OPERATIONS = {
     os: ["link", "rename", "replace", "unlink", "rmdir"],
-    Url: ["write_bytes", "copy_from", "unlink", "remove_tree"],
+    Url: ["_upload", "_copy_on_server", "_delete"],
 }
 
 
@@ -45,7 +44,7 @@ def failing(path, number, *, kills):
 
     def spoiled(operation):
         def call(*arguments, **options):
-            named = [str(a) for a in arguments[:2] if isinstance(a, str | Path | Url)]
+            named = [str(a) for a in arguments[:2] if isinstance(a, str | Path | Place)]
             if options.get("dir_fd"):  # As shutil.rmtree gives it.
                 named = [os.path.realpath(f"/dev/fd/{options['dir_fd']}")]
             if kills and failed:
@@ -54,7 +53,7 @@ def failing(path, number, *, kills):
                 failed.append(operation)
                 if kills:
                     raise Killed
-                raise StorageError if isinstance(path, Url) else OSError(errno.EIO, "I/O error")
+                raise OSError(errno.EIO, "I/O error") if path.local else StorageError
             return operation(*arguments, **options)
 
         return call
@@ -65,6 +64,10 @@ def failing(path, number, *, kills):
             for name in names:
                 patch.setattr(owner, name, spoiled(getattr(owner, name)))
         yield failed
+
+
+def open_in_zarr(path):
+    return zarr.open_group(path.local or ZarrStore(path, read_only=True), mode="r")
 
 
 class Model:
@@ -97,7 +100,7 @@ class Vectors:
     def read(self, path):
         for part in parts_of(path):
             part.check()
-        group = zarr.open_group(zarr_store(path, read_only=True), mode="r")
+        group = open_in_zarr(path)
         (value,) = group["vectors" if "vectors" in group else "vectors_data"][:].ravel()
         assert group["ids"][:].tolist() == [f"{value:g}"]
         assert read_manifest(path, "vectors")["origin"] == f"{value:g}"
@@ -115,7 +118,7 @@ class Store:
             ingest([[[7]]], path, ids=["only"])
         self.labels.write_text(f"bag,label\nonly,{value}")
         # Work files in the bucket would take most of the time, and are not what fails here.
-        work = ["--work-dir", self.work] if isinstance(path, Url) else []
+        work = [] if path.local else ["--work-dir", self.work]
         self.cli("ingest", path, "--labels", self.labels, "--out", path, "--overwrite", *work)
 
     def read(self, path):
@@ -133,7 +136,8 @@ class File:
 
 
 KINDS = {"model": Model(), "vectors": Vectors(), "file": File()}
-slow = pytest.mark.slow
+
+
 # A kill also ends the threads that renew claims.
 pytestmark = pytest.mark.filterwarnings("ignore::pytest.PytestUnhandledThreadExceptionWarning")
 
@@ -143,15 +147,15 @@ def killed_writers_have_ended(monkeypatch):
     monkeypatch.setattr(claims, "has_ended", lambda _: True)
 
 
-@pytest.fixture(params=["tmp_path", pytest.param("s3", marks=slow)])
+@pytest.fixture(params=["tmp_path", pytest.param("s3", marks=pytest.mark.slow)])
 def out(request):
     return request.getfixturevalue(request.param) / "results" / "out"
 
 
 def sizes(path):
     """What a result's place holds, whatever the names, and but for emptied chunks."""
-    files = [file for file in files_in(path.parent) if file.stat().st_size or is_partial(file.name)]
-    return Counter(file.name == "zarr.json" for file in files), entries_of(path.parent)
+    files = [file for file in path.parent.files() if file.stat().st_size or is_partial(file.name)]
+    return Counter(file.name == "zarr.json" for file in files), path.parent.entries()
 
 
 def replace_with_failures(result, path, *, kills):
@@ -177,7 +181,7 @@ def test_a_kill_leaves_the_old_result_or_the_new_and_a_repeat_cleans_up(out, kin
     replace_with_failures(KINDS[kind], out, kills=True)
 
 
-@slow
+@pytest.mark.slow
 def test_a_store_that_is_replaced_from_itself_survives_a_kill(out, cli, tmp_path):
     replace_with_failures(Store(cli, tmp_path), out, kills=True)
 
@@ -186,7 +190,7 @@ def test_a_failure_leaves_the_old_result_or_the_new(out):
     replace_with_failures(Model(), out, kills=False)
 
 
-@slow
+@pytest.mark.slow
 @pytest.mark.parametrize("sparse", [1, 2])
 def test_dense_and_sparse_vectors_replace_each_other(tmp_path, sparse):
     result, path = Vectors([sparse]), tmp_path / "out"
@@ -207,7 +211,7 @@ def test_dense_and_sparse_vectors_replace_each_other(tmp_path, sparse):
     assert found == 2
 
 
-@pytest.mark.parametrize("kind", ["model", pytest.param("vectors", marks=slow)])
+@pytest.mark.parametrize("kind", ["model", pytest.param("vectors", marks=pytest.mark.slow)])
 def test_a_first_write_that_is_killed_is_never_read_and_its_repeat_has_the_same_bytes(
     out, tmp_path, kind
 ):
@@ -215,15 +219,14 @@ def test_a_first_write_that_is_killed_is_never_read_and_its_repeat_has_the_same_
     result.write(tmp_path / "undisturbed", 1)
     for number in itertools.count():
         path = out.parent / str(number) / "out"
-        if isinstance(path, Path):
-            path.mkdir(parents=True)
+        path.make_folder()
         with failing(path, number, kills=True) as failed:
             result.write(path, 1, overwrite=False)
         with suppress(InputError):
             assert result.read(path) == 1
         result.write(path, 1, overwrite=False)
         assert contents(path) == contents(tmp_path / "undisturbed")
-        assert entries_of(path.parent) == [path]
+        assert path.parent.entries() == [path]
         if not failed:
             break
     assert number > 4
@@ -262,12 +265,12 @@ def test_a_killed_append_can_be_repeated(tmp_path, cli, table, is_first, is_comm
     command = "ingest", file, "--out", path, "--append"
     with killed_at_commit(path, is_committed=is_committed):
         cli(*command)
-    assert len(entries_of(path.parent)) == 3
+    assert len(path.parent.entries()) == 3
     assert ("already" in cli(*command).err) == is_committed
     assert len(open_store(path)) == 2 - is_first
-    assert entries_of(path.parent) == [path]
-    assert sorted(entry.name for entry in entries_of(path)) == ["shards", "zarr.json"]
-    assert len(entries_of(path / "shards")) == 3 - is_first
+    assert path.parent.entries() == [path]
+    assert sorted(entry.name for entry in path.entries()) == ["shards", "zarr.json"]
+    assert len((path / "shards").entries()) == 3 - is_first
 
 
 def test_a_killed_merge_into_one_of_its_sources_can_be_repeated(tmp_path, cli):
@@ -279,8 +282,8 @@ def test_a_killed_merge_into_one_of_its_sources_can_be_repeated(tmp_path, cli):
         cli(*command)
     assert "already" in cli(*command).err
     assert len(open_store(path)) == 2
-    assert entries_of(path.parent) == [path]
-    assert len(entries_of(path / "shards")) == 2
+    assert path.parent.entries() == [path]
+    assert len((path / "shards").entries()) == 2
 
 
 @pytest.mark.parametrize("kind", ["model", "vectors", "store"])
@@ -293,9 +296,9 @@ def test_a_leftover_that_stays_never_costs_the_live_parts(tmp_path, monkeypatch,
         ingest([[[7]]], tmp_path / "first", overwrite=True)
     for name, content in contents(tmp_path / "first").items():
         if not (path / name).exists() or not (path / name).stat().st_size:
-            places.write_whole(path / name, content)
-    monkeypatch.setattr(switching, "remove_leftovers", lambda *_: None)
-    monkeypatch.setattr(switching, "write_manifest", lambda *_: 1 / 0)
+            (path / name).write_whole(content)
+    monkeypatch.setattr(publishing, "_remove_leftovers", lambda *_: None)
+    monkeypatch.setattr(publishing, "write_manifest", lambda *_: 1 / 0)
     with pytest.raises(ZeroDivisionError):
         result.write(path, 3)
     assert result.read(path) == 2
@@ -306,7 +309,7 @@ def test_vectors_that_were_opened_before_they_were_replaced_never_read_zeros(out
     result, opened = Vectors(sparse), []
     for value in 1, 2, 3:
         result.write(out, value)
-        group = zarr.open_group(zarr_store(out, read_only=True), mode="r")
+        group = open_in_zarr(out)
         opened += [group["ids"], group["vectors_data" if value in sparse else "vectors"]]
         for array in opened:
             with suppress(ValueError):
@@ -318,11 +321,11 @@ def test_vectors_that_were_opened_before_they_were_replaced_never_read_zeros(out
 def test_a_result_that_was_closed_to_others_stays_so(tmp_path, cli, kind):
     result, path = KINDS.get(kind) or Store(cli, tmp_path), tmp_path / "out"
     result.write(path, 1)
-    for file in files_in(path):
+    for file in path.files():
         file.chmod(0o600)
     result.write(path, 2)
     assert (path / "zarr.json").stat().st_mode & 0o777 == 0o600
-    for file in files_in(path):
+    for file in path.files():
         ways = [file, *(path / up for up in file.relative_to(path).parents)]
         assert any(not way.stat().st_mode & 0o077 for way in ways), file
 
@@ -341,7 +344,7 @@ def test_a_replaced_store_can_be_appended_to_and_replaced_again(tmp_path):
         ingest([[[value]]], tmp_path, overwrite=True)
         store = ingest([[[value + 1]]], tmp_path, append=True)
         assert [bag.item() for bag in store] == [value, value + 1]
-        assert len(entries_of(tmp_path / "shards")) == 3
+        assert len((tmp_path / "shards").entries()) == 3
 
 
 def test_a_store_is_not_replaced_from_itself_once_it_has_grown(tmp_path):

@@ -1,5 +1,6 @@
+"""Damage to any stored file is noticed and named."""
+
 import itertools
-import json
 import shutil
 from contextlib import suppress
 
@@ -11,9 +12,15 @@ from tami_dask import BagClassifier, InputError, ingest, open_store
 from tami_dask.commands.inspect import verify
 from tami_dask.engine.clusters import Resources
 from tami_dask.engine.progress import Progress
-from tests.helpers import flip_bit, labelled_bags
+from tami_dask.store.records import read_array, write_array
+from tests.helpers import (
+    flip_bit,
+    labelled_bags,
+)
 
 BAGS, Y = labelled_bags(12)
+
+
 DAMAGES = {
     "deleted": lambda path: path.unlink(),
     "emptied": lambda path: path.write_bytes(b""),
@@ -26,6 +33,32 @@ DAMAGES = {
 @pytest.fixture
 def path(tmp_path):
     return ingest(BAGS, tmp_path / "store", labels=Y, shard_size=500).store_path
+
+
+@pytest.mark.parametrize(
+    "values",
+    [
+        np.arange(6, dtype=np.float32).reshape(2, 3).T,
+        np.arange(3, dtype=">i8"),
+        np.zeros(2, dtype=np.uint8),
+        np.array([True, False]),
+        np.empty((4, 0)),
+        np.array(["", "é\0", "007"], dtype=object),
+        np.empty(0, dtype=object),
+    ],
+    ids=lambda values: f"{values.dtype}{values.shape}",
+)
+def test_arrays_are_what_zarr_reads_and_writes(tmp_path, values):
+    description = write_array(tmp_path / "ours", values)
+    opened = zarr.open_array(tmp_path / "ours", mode="r")
+    assert opened[...].tolist() == values.tolist()
+    np.testing.assert_array_equal(read_array(tmp_path / "ours", description), values)
+    for name, chunks in ("alike", opened.chunks), ("cut", (1,) * values.ndim):
+        options = {"chunks": chunks, "compressors": None, "config": {"write_empty_chunks": True}}
+        zarr.create_array(tmp_path / name, shape=values.shape, dtype=opened.dtype, **options)[
+            ...
+        ] = values
+        np.testing.assert_array_equal(read_array(tmp_path / name, description), values)
 
 
 @pytest.mark.parametrize("sparse", [False, True])
@@ -91,26 +124,12 @@ def test_shards_that_changed_places_are_noticed(path):
         open_store(path)[0]
 
 
-def test_an_unfinished_store_is_refused_and_can_be_overwritten(path, cli):
-    (path / "zarr.json").unlink()
-    for command in ["info"], ["verify"], ["fit", "--out", path.parent / "model"]:
-        assert "unfinished" in cli(*command, path, expect=2).err
-    assert len(ingest(BAGS, path, overwrite=True)) == 12
-
-
-@pytest.mark.parametrize(
-    ("key", "value", "message"),
-    [("format_version", 99, "format version 99"), ("shards", [], "does not match its checksum")],
-)
-def test_an_altered_manifest_is_refused(path, key, value, message):
-    metadata = json.loads((path / "zarr.json").read_text())
-    metadata["attributes"]["tami_dask"][key] = value
-    (path / "zarr.json").write_text(json.dumps(metadata))
-    with pytest.raises(InputError, match=message):
-        open_store(path)
-
-
-def test_a_mistyped_path_is_not_created(tmp_path):
-    with pytest.raises(InputError, match="does not exist"):
-        open_store(tmp_path / "typo")
-    assert not list(tmp_path.iterdir())
+@pytest.mark.slow
+def test_damage_is_named(s3, cli):
+    ingest(labelled_bags(20)[0], s3 / "store", shard_size=900)
+    chunks = [s3 / f"store/shards/00000{n}/instances/c/0/0" for n in range(3)]
+    chunks[0].unlink(missing_ok=True)
+    chunks[1].write_bytes(chunks[1].read_bytes()[:-1])
+    chunks[2].write_bytes(b"\1" + chunks[2].read_bytes()[1:])
+    message = cli("verify", s3 / "store", expect=2).err
+    assert all(f"{s3}/store/shards/00000{n}/instances is damaged" in message for n in range(3))

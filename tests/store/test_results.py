@@ -10,23 +10,32 @@ import zarr
 from sklearn.feature_extraction.text import HashingVectorizer
 
 from tami_dask import ingest, load_model, open_store
-from tami_dask.store.arrays import read_array, write_array
-from tami_dask.store.manifests import FORMAT_VERSION, read_manifest, write_manifest
+from tami_dask.store.metadata import FORMAT_VERSION, read_manifest, write_manifest
 from tests.helpers import ROOT, assert_same_bags, contents, dense, texts_by_id
 
 V1, V2, V3, V4, V5 = (ROOT / f"storage/v{version}" for version in (1, 2, 3, 4, 5))
+
+
 BAGS = [[[0, 1], [1, 2]], [[0, 2]], [[5, 0], [6, 1], [7, 0]], [[7, 0.5]], [[3, 3]]]
+
+
 SCORES_WHEN_SAVED = {
     "dense": [-0.999954, -1.065760, 1.000000, 1.183957, -1.207899],
     "sparse": [-0.999671, -0.999779, 0.999725, 0.999725, -0.845129],
     "text": [0.387079, 0.398904, -0.233212, -0.700105, 0.048765],
 }
+
+
 SCORES_OF_V3 = json.loads((V3 / "scores.json").read_text())
+
+
 SAVED = {
     (folder.name, name): saved
     for folder in (V4, V5)
     for name, saved in json.loads((folder / "scores.json").read_text()).items()
 }
+
+
 TEXTS = {
     "007": ["Green tea is mild.", "Brew the tea briefly."],
     "NA": ["Tea with lemon."],
@@ -172,29 +181,3 @@ def test_a_released_model_can_be_replaced(tmp_path):
     load_model(V1 / "dense.model").save(tmp_path / "model", overwrite=True)
     scores = load_model(tmp_path / "model").decision_function(open_store(V1 / "dense.zarr"))
     np.testing.assert_allclose(scores, SCORES_WHEN_SAVED["dense"], atol=1e-5)
-
-
-@pytest.mark.parametrize(
-    "values",
-    [
-        np.arange(6, dtype=np.float32).reshape(2, 3).T,
-        np.arange(3, dtype=">i8"),
-        np.zeros(2, dtype=np.uint8),
-        np.array([True, False]),
-        np.empty((4, 0)),
-        np.array(["", "é\0", "007"], dtype=object),
-        np.empty(0, dtype=object),
-    ],
-    ids=lambda values: f"{values.dtype}{values.shape}",
-)
-def test_arrays_are_what_zarr_reads_and_writes(tmp_path, values):
-    description = write_array(tmp_path / "ours", values)
-    opened = zarr.open_array(tmp_path / "ours", mode="r")
-    assert opened[...].tolist() == values.tolist()
-    np.testing.assert_array_equal(read_array(tmp_path / "ours", description), values)
-    for name, chunks in ("alike", opened.chunks), ("cut", (1,) * values.ndim):
-        options = {"chunks": chunks, "compressors": None, "config": {"write_empty_chunks": True}}
-        zarr.create_array(tmp_path / name, shape=values.shape, dtype=opened.dtype, **options)[
-            ...
-        ] = values
-        np.testing.assert_array_equal(read_array(tmp_path / name, description), values)

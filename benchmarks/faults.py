@@ -11,9 +11,8 @@ import shutil
 import tempfile
 import time
 from contextlib import ExitStack
-from pathlib import Path
 
-from tami_dask.store.places import place_of
+from tami_dask.store.places import LocalPath, place_of
 from tests.support.cluster_processes import Rig
 from tests.support.faults import FaultRun
 from tests.support.s3_server import running_s3_server
@@ -26,7 +25,7 @@ def main() -> None:
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--s3", action="store_true", help="keep all data in a local S3 server")
     arguments = parser.parse_args()
-    folder, start = Path(tempfile.mkdtemp()), time.monotonic()
+    folder, start = LocalPath(tempfile.mkdtemp()), time.monotonic()
     print(f"The logs are in {folder}, which is kept if anything fails.", flush=True)
     with ExitStack() as cleanup:
         storage, keys = folder / "storage", {}

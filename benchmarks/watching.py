@@ -12,13 +12,15 @@ from pathlib import Path
 
 import psutil
 
+from tami_dask.store.places import LocalPath
+
 
 @contextmanager
 def folder_with_room(gigabytes: float) -> Iterator[Path]:
     with tempfile.TemporaryDirectory() as name:
         if shutil.disk_usage(name).free < 1e9 * gigabytes:
             raise SystemExit(f"{name} has under {gigabytes:g} GB free. Set TMPDIR elsewhere.")
-        yield Path(name)
+        yield LocalPath(name)
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ from hypothesis import HealthCheck, settings
 from typer.testing import CliRunner
 
 from tami_dask.commands import app
-from tami_dask.store.urls import Url
+from tami_dask.store.places import LocalPath, Url
 from tests.helpers import Outcome
 from tests.support.s3_server import S3Server, running_s3_server
 
@@ -34,6 +34,12 @@ def no_real_object_store():
         for name, value in S3Server(*ours.getsockname()).environment.items():
             patch.setenv(name, value)
         yield
+
+
+@pytest.fixture
+def tmp_path(tmp_path):
+    """As a Place, which the package's inner functions take. It is still a pathlib.Path."""
+    return LocalPath(tmp_path)
 
 
 @pytest.fixture(scope="session")

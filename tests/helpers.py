@@ -12,14 +12,14 @@ from scipy import sparse
 
 from tami_dask.models.eldb import DiscriminativeBags
 from tami_dask.models.registry import METHODS
-from tami_dask.store.places import files_in, parts_below
+from tami_dask.store.places import LocalPath, place_of
 
 EMBEDDINGS = {
     name: DiscriminativeBags if name == "eldb" else method
     for name, method in METHODS.items()
     if name not in ("witness", "auto")
 }
-ROOT = Path(__file__).parent.parent
+ROOT = LocalPath(__file__).parent.parent
 
 poor_model = pytest.mark.filterwarnings(
     "ignore:The model (is no better than chance|names|never names)", "ignore:.*get the same vector"
@@ -65,7 +65,8 @@ def write_table(path, bags, labels, names=None):
 
 def contents(folder):
     """Every file's bytes, by its path within ``folder``."""
-    return {Path(*parts_below(folder, file)): file.read_bytes() for file in files_in(folder)}
+    folder = place_of(folder, resolve=False)
+    return {Path(*file.parts_below(folder)): file.read_bytes() for file in folder.files()}
 
 
 def flip_bit(path, place=-1):

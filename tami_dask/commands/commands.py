@@ -34,7 +34,7 @@ if TYPE_CHECKING:
     from tami_dask.commands.runs import Data, Workspace
     from tami_dask.commands.tables import TableOutput
     from tami_dask.models.base import BagModel
-    from tami_dask.store.manifests import Kind
+    from tami_dask.store.metadata import Kind
     from tami_dask.store.places import Place
     from tami_dask.store.publishing import Destination
 

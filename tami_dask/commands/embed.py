@@ -24,7 +24,7 @@ class Embed(ModelStep):
     def run(self, workspace: Workspace) -> bool:
         from tami_dask.engine.corpus import Corpus
         from tami_dask.store.digests import json_digest
-        from tami_dask.store.vector_store import write_vectors
+        from tami_dask.store.results import write_vectors
 
         method, destination = workspace.load_model(self.model).method_, self.destination("vectors")
         store, engine = workspace.open(self.datasets[0], method.schema_)

@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from tami_dask.evaluation.datasets import Dataset
     from tami_dask.evaluation.results import Evaluation, Protocol, Result
     from tami_dask.models.base import BagModel
-    from tami_dask.store.bag_store import BagStore
+    from tami_dask.store.results import BagStore
 
 DEFAULT_FOLDS = 10
 _BYTES_WORTH_ONE_FOLD = 2**20

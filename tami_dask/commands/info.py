@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from tami_dask.engine.progress import Progress
     from tami_dask.evaluation.decision_plot import DecisionGraph
     from tami_dask.evaluation.figures import Format
-    from tami_dask.store.bag_store import BagStore
+    from tami_dask.store.results import BagStore
 
 _MOST_ITEMS, _MOST_CHARACTERS = 20, 160
 _FORMATS: dict[str, Format] = {".png": "png", ".svg": "svg", ".pdf": "pdf"}
@@ -60,7 +60,7 @@ def _describe(data: Data, progress: Progress) -> dict[str, Any]:
     """What ``--json`` prints. Files are ingested into a temporary store to find it out."""
     from tami_dask.commands.runs import temporary_workspace
     from tami_dask.engine.clusters import Resources
-    from tami_dask.store.manifests import kind_of, read_manifest
+    from tami_dask.store.metadata import kind_of, read_manifest
     from tami_dask.store.places import place_of
 
     path = place_of(data.locations[0])
@@ -190,7 +190,7 @@ def _graph_of(model_path: str) -> DecisionGraph:
     from tami_dask.evaluation.decision_plot import DecisionGraph
     from tami_dask.methods.tami import TAMI
     from tami_dask.models.registry import load_model
-    from tami_dask.store.manifests import is_zarr, read_manifest
+    from tami_dask.store.metadata import is_zarr, read_manifest
     from tami_dask.store.places import place_of
 
     path = place_of(model_path)

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from tami_dask.commands.display import LogDisplay
     from tami_dask.engine.clusters import Resources
     from tami_dask.engine.progress import Progress
-    from tami_dask.store.verification import Part
+    from tami_dask.store.results import Part
 
 
 @dataclass(kw_only=True)
@@ -38,10 +38,9 @@ class Verify(Utility):
 def verify(location: str, resources: Resources, progress: Progress) -> None:
     """Read everything at ``location``. The error names each damaged part."""
     from tami_dask.engine.clusters import open_executor
-    from tami_dask.store.bag_store import BagStore
-    from tami_dask.store.manifests import kind_of
+    from tami_dask.store.metadata import kind_of
     from tami_dask.store.places import place_of
-    from tami_dask.store.verification import parts_of
+    from tami_dask.store.results import BagStore, parts_of
 
     path = place_of(location)
     parts = parts_of(path)

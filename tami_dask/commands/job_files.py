@@ -28,7 +28,7 @@ from tami_dask.commands.records import SUFFIX
 from tami_dask.commands.runner import Job, key_of_job, work_dir_of_job
 from tami_dask.commands.settings import flatten_settings
 from tami_dask.data.errors import InputError, blaming, did_you_mean
-from tami_dask.store.places import Place, is_url, lies_in, place_of
+from tami_dask.store.places import Place, is_url, place_of
 
 STEPS: list[type[Step]] = [Ingest, Fit, Predict, Explain, Embed, Evaluate]
 """The tables that a job file may have, in the order in which they run."""
@@ -211,7 +211,7 @@ def _overridden(cluster: dict[str, Any], flags: Computing) -> Computing:
 def _check_outputs(steps: list[Step]) -> None:
     outputs = [output for step in steps for output in step.outputs]
     for first, second in permutations(outputs, 2):
-        if lies_in(first, second):
+        if first.lies_in(second):
             raise InputError(f"two steps write to {second}. Give each an output of its own.")
     read: set[Place] = set()
     for step in steps:

@@ -25,7 +25,7 @@ from tami_dask.models.base import BagModel
 from tami_dask.models.classifier import SVMModel
 from tami_dask.models.registry import load_model
 from tami_dask.models.sizes import Sizes, planned_vector
-from tami_dask.store.manifests import read_manifest
+from tami_dask.store.metadata import read_manifest
 from tami_dask.store.places import free_bytes, place_of
 
 # The peaks in docs/performance.md, less the libraries, come to fewer blocks than these.

@@ -2,7 +2,6 @@
 
 import json
 import logging
-import os
 import secrets
 import threading
 import time
@@ -11,7 +10,6 @@ from collections import Counter, deque
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any
 
 from tami_dask.data.errors import CancelledError, InputError, JobError
@@ -19,9 +17,9 @@ from tami_dask.engine.progress import Progress
 from tami_dask.engine.scratch import naming_other_users
 from tami_dask.engine.software import versions
 from tami_dask.store import claims
+from tami_dask.store.claims import has_ended, this_process
 from tami_dask.store.digests import json_digest
-from tami_dask.store.places import Place, entries_of, write_whole
-from tami_dask.store.processes import has_ended, this_process
+from tami_dask.store.places import Place
 
 SUFFIX = ".run.json"
 RECORD_VERSION = 1
@@ -47,7 +45,7 @@ class RecordFile:
     def write(self, record: Record) -> None:
         fields = json.loads(json.dumps(record))
         sealed = {**fields, "digest": json_digest(fields)}
-        write_whole(self.place, json.dumps(sealed, indent=2).encode(), mode=self.mode)
+        self.place.write_whole(json.dumps(sealed, indent=2).encode(), mode=self.mode)
 
     def read(self) -> Record | None:
         """The record, or None if it is missing, damaged or of another version."""
@@ -74,10 +72,10 @@ def statuses(run: Place) -> dict[RecordFile, Record]:
     """The records at ``run``, a work dir or a record's file: live runs first, then the latest."""
     is_record = run.name.endswith(SUFFIX)
     with naming_other_users(run.parent if is_record else run):
-        places = [run] if is_record else entries_of(run)
+        places = [run] if is_record else run.entries()
         files = [RecordFile(place) for place in places if place.name.endswith(SUFFIX)]
         # Other users' runs may share the work dir. If there are no others, reading gives the error.
-        files = [file for file in files if _is_readable(file.place)] or files
+        files = [file for file in files if file.place.is_readable()] or files
         found = {file: record for file in files if (record := file.status()) is not None}
     if files and not found and files[0].place.exists():
         raise InputError(f"{files[0].place} is damaged, or from a later version of tami-dask.")
@@ -90,10 +88,6 @@ def statuses(run: Place) -> dict[RecordFile, Record]:
     return {file: {"record": str(file.place), **found[file]} for file in order}
 
 
-def _is_readable(place: Place) -> bool:
-    return not isinstance(place, Path) or os.access(place, os.R_OK)
-
-
 def cancel(run: Place) -> tuple[bool, str]:
     """Ask the run to stop, and wait. Returns whether it was live, and its final state."""
     found = statuses(run)
@@ -104,7 +98,7 @@ def cancel(run: Place) -> tuple[bool, str]:
         names = ", ".join(str(file.place) for file in live)
         raise InputError(f"Several runs are live in {run}. Name the record of one: {names}.")
     file, attempt = live[0], found[live[0]]["attempt"]
-    write_whole(file.cancellation, attempt.encode())
+    file.cancellation.write_whole(attempt.encode())
     deadline = time.monotonic() + _CANCEL_WAIT_SECONDS
     while (record := file.status()) and (record["state"], record["attempt"]) == (
         "running",
@@ -178,8 +172,8 @@ class Recorder(logging.Handler):
 
     def open(self) -> None:
         place = self._file.place
-        if isinstance(place, Path):  # Given back at the end, so that a full disk gets on record.
-            write_whole(place.with_name(f".{place.name}.room"), secrets.token_bytes(_ROOM_BYTES))
+        if place.local:  # Given back at the end, so that a full disk gets on record.
+            place.with_name(f".{place.name}.room").write_whole(secrets.token_bytes(_ROOM_BYTES))
         self.write()
 
     def emit(self, record: logging.LogRecord) -> None:
@@ -212,7 +206,7 @@ class Recorder(logging.Handler):
         self.write()
 
     def close_with(self, error: BaseException | None) -> None:
-        for place in entries_of(self._file.place.parent):  # The room, a request, half a record.
+        for place in self._file.place.parent.entries():  # The room, a request, half a record.
             if place.name.startswith(f".{self._file.place.name}."):
                 place.unlink(missing_ok=True)
         state, message = _outcome_of(error)

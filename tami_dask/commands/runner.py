@@ -7,7 +7,6 @@ import errno
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field, replace
-from pathlib import Path
 
 from tami_dask.commands.commands import Step
 from tami_dask.commands.display import LogDisplay
@@ -20,8 +19,8 @@ from tami_dask.engine.progress import Progress
 from tami_dask.engine.scratch import WORK_PREFIX, mode_in, naming_other_users, restrict, work_folder
 from tami_dask.store.claims import Claim, claimed
 from tami_dask.store.digests import json_digest
-from tami_dask.store.manifests import drafts_folder, work_dir_beside
-from tami_dask.store.places import Place, lies_in, place_of, remove, remove_if_empty
+from tami_dask.store.metadata import drafts_folder, work_dir_beside
+from tami_dask.store.places import Place, place_of, remove_if_empty
 from tami_dask.store.publishing import check_parent
 
 _MOST_REPAIRS = 3
@@ -121,7 +120,7 @@ def run_job(job: Job, progress: Progress, started: Callable[[], None] = lambda: 
                         raise
                     entry.wrote = _run_step(replace(step, overwrite=True), workspace)
             claim.confirm()
-            remove(workspace.folder)
+            workspace.folder.remove()
             wrote.append(entry.wrote)
         return wrote
 
@@ -132,7 +131,7 @@ def _run_step(step: Step, workspace: Workspace) -> bool:
         try:
             return step.run(workspace)
         except DamagedDataError as error:
-            if error.place is None or not lies_in(error.place, workspace.folder):
+            if error.place is None or not error.place.lies_in(workspace.folder):
                 raise
             inform(f"The work file {error.place} is damaged or lost, and is computed again.")
         with workspace.progress.stage("checking"):
@@ -149,7 +148,7 @@ def check_job(job: Job) -> None:
     if (work_dir := job.work_dir) is None:
         return
     for output in job.outputs:
-        if lies_in(work_dir, output):
+        if work_dir.lies_in(output):
             raise InputError(f"--work-dir {work_dir} must lie outside the result, {output}.")
     with naming_other_users(work_dir):
         check_parent(work_dir / job.key)
@@ -171,7 +170,7 @@ def _run_folder(job: Job, work_dir: Place, mode: int) -> Iterator[Claim]:
     subject = job.outputs[0] if job.name is None and job.outputs else work_dir
     # A folder of the user's, or one that is to hold results, keeps its permissions.
     keeps_mode = job.resources.work_dir is not None and (
-        work_dir.exists() or any(lies_in(output, work_dir) for output in job.outputs)
+        work_dir.exists() or any(output.lies_in(work_dir) for output in job.outputs)
     )
     with claimed(work_dir / f"{WORK_PREFIX}{job.key}", subject) as claim:
         if not keeps_mode:
@@ -223,17 +222,17 @@ def _full_disk_message(job: Job, file: str | None) -> str:
     where, remedy = "", "Free some space"
     if file is not None:
         place, where = place_of(file), f", at {file}"
-        if job.work_dir is not None and lies_in(place, job.work_dir):
+        if job.work_dir is not None and place.lies_in(job.work_dir):
             where = f", at the work dir {job.work_dir}"
             remedy += " there, or give a --work-dir with more room"
             if job.resources.work_dir is None and _shares_its_folders_disk(job.outputs[0]):
                 place = job.outputs[0]  # The default work dir lies beside it.
         for output in job.outputs:
-            if lies_in(place, output) or lies_in(place, drafts_folder(output)):
+            if place.lies_in(output) or place.lies_in(drafts_folder(output)):
                 where = f", at the output {output}"
                 remedy = "Free some space there, or choose an output on another disk"
     return f"A disk is full, or its quota is used up{where}. {remedy}, and run this again."
 
 
 def _shares_its_folders_disk(output: Place) -> bool:
-    return isinstance(output, Path) and not output.is_mount()
+    return output.local is not None and not output.local.is_mount()

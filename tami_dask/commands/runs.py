@@ -6,7 +6,6 @@ import json
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import asdict, dataclass, field, replace
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from tami_dask.data.errors import InputError, notify
@@ -22,10 +21,9 @@ from tami_dask.io.formats.batches import NO_COLUMN, ReadOptions
 from tami_dask.io.formats.column_names import is_among
 from tami_dask.io.groups import no_such_groups
 from tami_dask.io.layout import Layout
-from tami_dask.store.bag_store import BagStore
-from tami_dask.store.manifests import is_zarr
-from tami_dask.store.model_store import model_digest
+from tami_dask.store.metadata import is_zarr
 from tami_dask.store.places import Place, place_of
+from tami_dask.store.results import BagStore, model_digest
 
 if TYPE_CHECKING:
     from tami_dask.models.base import BagModel
@@ -91,7 +89,7 @@ class Cluster:
 
     def executor(self, data_bytes: int) -> Executor:
         if self._started is None and self._resources.wants_cluster(data_bytes):
-            local = self._folder if isinstance(self._folder, Path) else None
+            local = self._folder.local
             opening = open_executor(self._resources, data_bytes, self._progress, local)
             self._started = self._cleanup.enter_context(opening)
             self._started.require_shared(self._folder, SHARING_REMEDY)

@@ -73,7 +73,7 @@ class Cancel(Utility):
 
 def _place_of_run(location: str) -> Place:
     """The work dir or the record that RUN stands for."""
-    from tami_dask.store.manifests import work_dir_beside
+    from tami_dask.store.metadata import work_dir_beside
     from tami_dask.store.places import place_of
 
     place = place_of(location)

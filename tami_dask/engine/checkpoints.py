@@ -21,10 +21,9 @@ from tami_dask.data.errors import DamagedDataError
 from tami_dask.engine.executors import Executor, InProcess, Result
 from tami_dask.engine.progress import Progress
 from tami_dask.engine.serialization import WorkFile, dumps, loads
-from tami_dask.store.blobs import Blob
 from tami_dask.store.digests import bytes_digest, json_digest
-from tami_dask.store.places import Place, entries_of, write_whole
-from tami_dask.store.records import Record
+from tami_dask.store.places import Place
+from tami_dask.store.records import Blob, Record
 
 FOLDER = "checkpoints"
 _DIGEST_LENGTH = 32
@@ -92,7 +91,7 @@ class Checkpoint:
         """Write ``value``, unless it is an error: the next run may have more memory."""
         if self.place is not None and not isinstance(value, Exception):
             content = dumps(value, self.place.parent.parent)
-            write_whole(self.place, self._digest(content) + content)
+            self.place.write_whole(self._digest(content) + content)
 
     def load(self, on_file: Callable[[WorkFile], None] = lambda _: None) -> list[Any]:
         """The value in a list, which is empty if none was saved or the file holds anything else."""
@@ -171,12 +170,12 @@ def _contents(value: Any) -> Iterable[Any]:
 
 def holds_checkpoints(folder: Place) -> bool:
     """Whether any of the phases of work in ``folder`` has some."""
-    return any(_saved_in(phase / FOLDER) for phase in entries_of(folder))
+    return any(_saved_in(phase / FOLDER) for phase in folder.entries())
 
 
 def forget_damaged(folder: Place, executor: Executor) -> None:
     """Drop each checkpoint of ``folder``'s phases whose result needs a damaged or lost file."""
-    places = [place for phase in entries_of(folder) for place in _saved_in(phase / FOLDER)]
+    places = [place for phase in folder.entries() for place in _saved_in(phase / FOLDER)]
     needed = map(_files_of, places)
     for place, is_intact in zip(places, executor.map(_are_intact, needed), strict=True):
         if not is_intact:
@@ -184,7 +183,7 @@ def forget_damaged(folder: Place, executor: Executor) -> None:
 
 
 def _saved_in(folder: Place) -> list[Place]:
-    return [place for place in entries_of(folder) if not place.name.startswith(".")]
+    return [place for place in folder.entries() if not place.name.startswith(".")]
 
 
 def _files_of(place: Place) -> set[WorkFile]:

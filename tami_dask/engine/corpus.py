@@ -13,8 +13,8 @@ from tami_dask.data.classes import NO_CLASS, Classes
 from tami_dask.data.errors import InputError
 from tami_dask.data.schema import Schema
 from tami_dask.engine.shards import Adapted, Joined, Shard, SubsetShard
-from tami_dask.store.bag_store import BagStore
 from tami_dask.store.places import Location, Place, place_of
+from tami_dask.store.results import BagStore
 
 
 @dataclass(frozen=True, eq=False, repr=False)

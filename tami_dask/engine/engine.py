@@ -22,7 +22,7 @@ from tami_dask.engine.scratch import FOR_GROUP, SHARING_HINT, Scratch, mode_in, 
 from tami_dask.engine.shards import Shard
 from tami_dask.engine.software import versions
 from tami_dask.store.digests import json_digest
-from tami_dask.store.places import Place, entries_of, place_of, remove
+from tami_dask.store.places import Place, place_of
 
 
 @dataclass(frozen=True)
@@ -164,10 +164,10 @@ class Engine:
             return self
         prefix = f"{slug(phase)}-{json_digest(phase)[:4]}-"
         folder = parent / f"{prefix}{json_digest([origin, str(parent), versions()])[:20]}"
-        for other in entries_of(parent):
+        for other in parent.entries():
             if other.name.startswith(prefix) and other != folder:
                 inform(f"An earlier {phase} had other data, settings or versions. Its work goes.")
-                remove(other)
+                other.remove()
         checkpoints = Checkpoints(folder)
         if checkpoints.has_earlier_work:
             inform(f"Resuming the {phase} from its checkpoints.")

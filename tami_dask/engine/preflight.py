@@ -2,18 +2,16 @@
 
 import asyncio
 import importlib.metadata
-import os
 import secrets
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from pathlib import Path
 from typing import Any
 
 from distributed import Client
 
 from tami_dask.data.errors import InputError, JobError, StorageError, notify
 from tami_dask.engine.software import ARITHMETIC, DISTRIBUTION, require_code, versions
-from tami_dask.store.places import Place, missing_folders, remove, remove_if_empty, write_whole
+from tami_dask.store.places import Place, missing_folders, remove_if_empty
 
 _SCHEDULER = "the scheduler"
 
@@ -92,7 +90,7 @@ def _probe_in(folder: Place) -> Iterator[Place]:
     """A new file, so that a folder that only has the same name is not taken for ours."""
     probe, new_folders = folder / f".probe-{secrets.token_hex(8)}", missing_folders(folder)
     try:
-        write_whole(probe, b"")
+        probe.write_whole(b"")
         yield probe
     finally:
         probe.unlink(missing_ok=True)
@@ -112,12 +110,12 @@ async def _error_of(attempt: Callable[[Place], Any], place: Place) -> str | None
 def _read(place: Place) -> None:
     if not place.exists():
         raise FileNotFoundError
-    if isinstance(place, Path) and not os.access(place, os.R_OK):
+    if not place.is_readable():
         raise PermissionError("permission denied")
 
 
 def _read_and_write(probe: Place) -> None:
     probe.read_bytes()
     answer = probe.with_name(f"{probe.name}-{secrets.token_hex(4)}")
-    write_whole(answer, b"here")
-    remove(answer)
+    answer.write_whole(b"here")
+    answer.remove()

@@ -7,15 +7,14 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
-from pathlib import Path
 
 from tami_dask.data.bags import BLOCK_BYTES, Bags
 from tami_dask.data.errors import InputError, StorageError
 from tami_dask.engine.shards import MemoryShard, Shard
-from tami_dask.store.blobs import require_work_folder
-from tami_dask.store.places import Place, make_folder, missing_folders, remove, remove_if_empty
+from tami_dask.store.places import LocalPath, Place, missing_folders, remove_if_empty
 from tami_dask.store.publishing import check_parent
-from tami_dask.store.shards import StoredShard
+from tami_dask.store.records import require_work_folder
+from tami_dask.store.results import StoredShard
 
 PRIVATE, FOR_GROUP = 0o700, 0o770
 SHARING_HINT = (
@@ -35,7 +34,7 @@ class Scratch:
 
     def __post_init__(self) -> None:
         if self.folder is not None:
-            make_folder(self.folder)
+            self.folder.make_folder()
 
     def save(self, bags: Bags) -> Shard:
         """Keep a block, and return the shard that loads it."""
@@ -48,7 +47,7 @@ class Scratch:
     def discard(self, shard: Shard) -> None:
         """Free the disk that a saved block takes, once no task needs it."""
         if isinstance(shard, StoredShard):
-            remove(shard.record.path)
+            shard.record.path.remove()
 
 
 @dataclass(frozen=True)
@@ -68,17 +67,17 @@ class SpillingScratch(Scratch):
 @contextmanager
 def work_folder(parent: Place | None, mode: int = PRIVATE) -> Iterator[Place]:
     """A new folder in ``parent``, or among the temporary files, removed afterwards."""
-    folder = (parent or Path(tempfile.gettempdir())) / f"{WORK_PREFIX}{secrets.token_hex(4)}"
+    folder = (parent or LocalPath(tempfile.gettempdir())) / f"{WORK_PREFIX}{secrets.token_hex(4)}"
     with naming_other_users(parent):
         check_parent(folder)
         new_folders = missing_folders(folder)
-        if isinstance(folder, Path):
-            folder.mkdir(mode, parents=True)
+        if folder.local:  # It must be new, or it may be another's.
+            folder.local.mkdir(mode, parents=True)
     try:
         yield folder.resolve()
     finally:
         with suppress(StorageError):  # It must not hide the error that ended the work.
-            remove(folder)
+            folder.remove()
         remove_if_empty(new_folders)
 
 
@@ -87,14 +86,14 @@ def mode_in(work_dir: Place | None) -> int:
 
     A folder that its group may write in, and that hands its group down, is meant to be shared.
     """
-    if not (isinstance(work_dir, Path) and work_dir.is_dir()):
+    if not (work_dir and work_dir.local and work_dir.is_dir()):
         return PRIVATE
-    return FOR_GROUP if work_dir.stat().st_mode & _SHARED_BITS == _SHARED_BITS else PRIVATE
+    return FOR_GROUP if work_dir.local.stat().st_mode & _SHARED_BITS == _SHARED_BITS else PRIVATE
 
 
-def restrict(folder: Place, mode: int) -> None:
+def restrict(place: Place, mode: int) -> None:
     """Take from a folder, which may be left from earlier, any permission that ``mode`` lacks."""
-    if not isinstance(folder, Path):
+    if (folder := place.local) is None:
         return
     found = folder.lstat()
     if mode == PRIVATE:
@@ -115,11 +114,9 @@ def naming_other_users(work_dir: Place | None) -> Iterator[None]:
     try:
         yield
     except PermissionError as error:
-        if isinstance(work_dir, Path) and (file := Path(str(error.filename))).is_relative_to(
-            work_dir
-        ):
+        if work_dir and (file := LocalPath(str(error.filename))).lies_in(work_dir):
             closed = next(up for up in (file, *file.parents) if os.path.exists(up))  # noqa: PTH110
-            if closed.is_relative_to(work_dir) and (owner := closed.stat().st_uid) != os.geteuid():
+            if closed.lies_in(work_dir) and (owner := closed.stat().st_uid) != os.geteuid():
                 raise InputError(
                     f"{closed} belongs to another user (id {owner}), and is closed to you, as a "
                     "run's files are to all but its owner. Ask that user, or give your run another "

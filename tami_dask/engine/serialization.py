@@ -26,10 +26,8 @@ import pyarrow as pa
 from scipy import sparse
 
 from tami_dask.data.bags import Array, text_buffers, texts_of
-from tami_dask.store.blobs import Blob
-from tami_dask.store.places import Place, lies_in, parts_below
-from tami_dask.store.records import Record
-from tami_dask.store.urls import Url
+from tami_dask.store.places import Place
+from tami_dask.store.records import Blob, Record
 
 _JSON_TYPES = frozenset({type(None), bool, int, float, str})
 _COLLECTIONS: dict[str, Any] = {kind.__name__: kind for kind in (list, tuple, set, frozenset)}
@@ -107,9 +105,9 @@ class _Encoder:
             used = utf8[offsets[0] : offsets[-1]], offsets - offsets[0]
             return ["texts", *map(self._number_of, used)]
         if kind in _FILES.values():
-            if self._folder is None or not lies_in(value.path, self._folder):
+            if self._folder is None or not value.path.lies_in(self._folder):
                 raise TypeError(f"{value.path} lies outside the work folder, {self._folder}.")
-            return [kind.__name__.lower(), value.digest, *parts_below(self._folder, value.path)]
+            return [kind.__name__.lower(), value.digest, *value.path.parts_below(self._folder)]
         name = f"{kind.__module__}:{kind.__qualname__}"
         if _own_class(name) is not kind:
             raise TypeError(f"{name} is not the class of that name in its module.")
@@ -186,7 +184,11 @@ def _own_class(name: str) -> Any:
     module, _, attribute = name.partition(":")
     is_ours = module.startswith("tami_dask.") and module in sys.modules
     found = vars(sys.modules[module]).get(attribute) if is_ours else None
-    if isinstance(found, type) and found.__module__ == module and found not in (Record, Blob, Url):
+    if (
+        isinstance(found, type)
+        and found.__module__ == module
+        and not issubclass(found, Record | Blob | Place)
+    ):
         is_data = is_dataclass(found) or issubclass(found, Exception | tuple)
         if is_data and "__call__" not in dir(found):
             return found

@@ -25,9 +25,8 @@ from tami_dask.engine.sampling import KEY_RANGE, random_keys
 from tami_dask.engine.scratch import Scratch
 from tami_dask.engine.serialization import dumps, loads
 from tami_dask.engine.shards import Adapted, Joined, MemoryShard, Shard
-from tami_dask.store.blobs import Blob
 from tami_dask.store.digests import bytes_digest
-from tami_dask.store.urls import Url
+from tami_dask.store.records import Blob
 
 FAN_OUT = 32
 """The most buckets that a round of `mix` makes of one. It decides the blocks, and so the model."""
@@ -209,12 +208,7 @@ class _Piece:
     def load(self) -> Bags:
         path = self.file.path
         try:
-            if isinstance(path, Url):
-                content = path.read_range(self.start, self.length)
-            else:
-                with path.open("rb") as file:
-                    file.seek(self.start)
-                    content = file.read(self.length)
+            content = path.read_range(self.start, self.length)
         except FileNotFoundError:
             raise DamagedDataError.at(path, "it is missing") from None
         if bytes_digest(content) != self.digest:
@@ -238,7 +232,7 @@ class _JoinedPieces(Joined):
 
 
 def _joined(shards: Sequence[Shard]) -> Shard:
-    is_remote = isinstance(shards[0], _Piece) and isinstance(shards[0].file.path, Url)
+    is_remote = isinstance(shards[0], _Piece) and not shards[0].file.path.local
     return _JoinedPieces(shards) if is_remote else Joined(shards)
 
 

@@ -15,13 +15,12 @@ from tami_dask.io.grouping import hash_ids, search_hashes
 from tami_dask.io.layout import Layout
 from tami_dask.io.second_pass import write_shards
 from tami_dask.io.sources import Identity, Source
-from tami_dask.store.appending import append_store, check_unchanged
-from tami_dask.store.bag_store import BagStore, Written, folders_of, write_store
 from tami_dask.store.digests import json_digest
-from tami_dask.store.manifests import FORMAT_VERSION, read_manifest
+from tami_dask.store.metadata import FORMAT_VERSION, read_manifest
 from tami_dask.store.places import Place
-from tami_dask.store.publishing import Destination
+from tami_dask.store.publishing import Destination, append_store, check_unchanged
 from tami_dask.store.records import Record
+from tami_dask.store.results import BagStore, Written, folders_of, write_store
 
 
 def load_source(source: Source, layout: Layout, engine: Engine | None = None) -> Corpus:

@@ -24,10 +24,9 @@ from tami_dask.io.labels import LabelTable
 from tami_dask.io.layout import Layout
 from tami_dask.io.messages import MessageLog, with_messages
 from tami_dask.io.sources import Identity, Source, batches_of_shard
-from tami_dask.store.bag_store import BagStore
 from tami_dask.store.digests import file_digest, json_digest
 from tami_dask.store.places import Location, Place, place_of
-from tami_dask.store.urls import Url
+from tami_dask.store.results import BagStore
 
 _MOST_FILES_PER_TASK = 1000
 _LATER_DEFAULTS = {
@@ -170,7 +169,9 @@ class Files(Source):
 def locations_in(source: Any) -> list[Location] | None:
     """The paths, if ``source`` is a path or a list of them."""
     candidates = list(source) if isinstance(source, list | tuple) else [source]
-    all_paths = candidates and all(isinstance(item, str | os.PathLike | Url) for item in candidates)
+    all_paths = candidates and all(
+        isinstance(item, str | os.PathLike | Place) for item in candidates
+    )
     return candidates if all_paths else None
 
 

@@ -12,7 +12,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cache, partial
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -37,7 +36,7 @@ from tami_dask.io.labels import LabelTable
 from tami_dask.io.layout import Layout
 from tami_dask.io.messages import MessageLog, with_messages
 from tami_dask.io.sources import Source
-from tami_dask.store.places import Place, make_folder, remove
+from tami_dask.store.places import LocalPath, Place
 from tami_dask.text.options import TextOptions
 
 _SMALLEST_BLOCK_BYTES = 2**20
@@ -144,15 +143,15 @@ def _blocks_of_files(
 @contextmanager
 def _unpacking_folder(source: Source, engine: Engine) -> Iterator[Place]:
     if not isinstance(source, Files):
-        yield Path()  # Bags in memory unpack nothing.
+        yield LocalPath()  # Bags in memory unpack nothing.
     elif engine.scratch.folder is None:
         with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as name:
-            yield Path(name)
+            yield LocalPath(name)
     else:
-        remove(folder := engine.scratch.folder / "unpacked")  # What an earlier attempt left.
-        make_folder(folder)
+        (folder := engine.scratch.folder / "unpacked").remove()  # What an earlier attempt left.
+        folder.make_folder()
         yield folder
-        remove(folder)
+        folder.remove()
 
 
 def _with_text_options(schema: Schema, meta: BlockMeta, layout: Layout) -> Schema:

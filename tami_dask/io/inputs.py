@@ -1,14 +1,10 @@
 """Expand paths, globs and folders to the list of files to read, each with its format."""
 
-import glob
-import os
 import re
-from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from fnmatch import fnmatchcase
 from itertools import takewhile
-from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
 
@@ -20,10 +16,8 @@ from tami_dask.io.formats.batches import Request
 from tami_dask.io.formats.c45 import names_file_of
 from tami_dask.io.formats.registry import FORMATS, Input, format_by_name, unpacked_name
 from tami_dask.io.formats.text_files import TextFile
-from tami_dask.store.groups import METADATA_FILE
-from tami_dask.store.manifests import SHARDS_FOLDER, hint_of_interruption, is_zarr
-from tami_dask.store.places import Location, Place, is_url, parts_below, place_of
-from tami_dask.store.urls import Url
+from tami_dask.store.metadata import METADATA_FILE, SHARDS_FOLDER, hint_of_interruption, is_zarr
+from tami_dask.store.places import Location, Place, place_of
 
 STORE = "store"
 _WILDCARD = re.compile(r"[*?\[]")
@@ -57,9 +51,7 @@ def find_inputs(
 def _inputs_at(location: Location, request: Request, label_table: Place | None) -> list[Input]:
     is_there, path = place_of(location).exists(), _as_named(location)
     if not is_there and _WILDCARD.search(str(location)):
-        root, matches = _expanded(
-            path if isinstance(path, Url) else Path(str(location)).expanduser()
-        )
+        root, matches = _expanded(place_of(location, resolve=False))
     elif not is_there:
         raise InputError(f"{path} does not exist.{hint_of_interruption(path)}")
     elif path.is_dir():
@@ -78,9 +70,7 @@ def _inputs_at(location: Location, request: Request, label_table: Place | None) 
 
 def _as_named(location: Location) -> Place:
     """The absolute path with links unresolved, since a link's own name tells the format."""
-    if is_url(location):
-        return place_of(location)
-    path = Path(str(location)).expanduser()
+    path = place_of(location, resolve=False)
     return path.resolve() if ".." in path.parts[-2:] else path.absolute()
 
 
@@ -92,28 +82,11 @@ def matches_of(pattern: Location) -> list[Place]:
 def _expanded(pattern: Place) -> tuple[Place, list[Place]]:
     """The folder that a glob starts from, and its matches."""
     root = next((up for up in pattern.parents if not _WILDCARD.search(str(up))), pattern.parent)
-    found: Iterable[Place]
-    if isinstance(root, Url):
-        below = {place for file in root.files() for place in (file, *file.parents)}
-        found = (place for place in below if _matches_glob(place.parts, pattern.parts))
-    else:
-        found = map(Path, glob.glob(str(pattern), recursive=True))  # noqa: PTH207
-    matches = [match for match in found if not any(map(_is_ignored, parts_below(root, match)))]
+    found = pattern.matches_below(root)
+    matches = [match for match in found if not any(map(_is_ignored, match.parts_below(root)))]
     if not matches:
         raise InputError(f"No file matches {pattern}.")
-    return _absolute(root), list(map(_absolute, matches))
-
-
-def _absolute(place: Place) -> Place:
-    return place if isinstance(place, Url) else place.absolute()
-
-
-def _matches_glob(parts: tuple[str, ...], pattern: tuple[str, ...]) -> bool:
-    if pattern[:1] == ("**",):
-        return any(_matches_glob(parts[skipped:], pattern[1:]) for skipped in range(len(parts) + 1))
-    if not parts or not pattern:
-        return parts == pattern
-    return fnmatchcase(parts[0], pattern[0]) and _matches_glob(parts[1:], pattern[1:])
+    return root.absolute(), [match.absolute() for match in matches]
 
 
 def _single_file(path: Place, request: Request) -> Input:
@@ -161,7 +134,7 @@ def _with_distinct_bags(inputs: list[Input]) -> list[Input]:
 
 def _files_under(folder: Place) -> Iterator[Place]:
     """Yield the files in a folder and its subfolders, except hidden files and stores."""
-    for here, folders, files in _walk_url(folder) if isinstance(folder, Url) else _walk(folder):
+    for here, folders, files in folder.walk_folders():
         names = {file.name for file in files}
         if (METADATA_FILE in names or SHARDS_FOLDER in folders) and is_zarr(here):
             inform(f"{here} is a store or a model, and is passed over")
@@ -173,38 +146,6 @@ def _files_under(folder: Place) -> Iterator[Place]:
             )
         folders[:] = [name for name in folders if not _is_ignored(name)]
         yield from (file for file in files if not _is_ignored(file.name))
-
-
-_Walk = Iterator[tuple[Place, list[str], Sequence[Place]]]
-"""Each folder, its folders' names and its files. Names that are taken out are not entered."""
-
-
-def _walk(folder: Path) -> _Walk:
-    def refuse(error: OSError) -> None:
-        raise InputError(f"{error.filename} cannot be listed: {error.strerror}.")
-
-    for parent, folders, names in os.walk(folder, onerror=refuse, followlinks=True):
-        here = Path(parent)
-        if here != folder and here.parent.resolve().is_relative_to(here.resolve()):
-            raise InputError(f"{here} links to a folder that holds it. Remove the link.")
-        yield here, folders, [here / name for name in names]
-
-
-def _walk_url(top: Url) -> _Walk:
-    """Walk a folder in a bucket with one listing, since it may have a subfolder for each bag."""
-    folders: dict[Url, set[str]] = defaultdict(set)
-    files: dict[Url, list[Url]] = defaultdict(list)
-    for file in top.files():
-        files[file.parent].append(file)
-        for folder in file.parents[: len(file.parts) - len(top.parts) - 1]:
-            folders[folder.parent].add(folder.name)
-    waiting = [top]
-    while waiting:
-        here = waiting.pop()
-        names = sorted(folders[here])
-        # A console marks a folder with an empty object of its name.
-        yield here, names, [file for file in files[here] if file.name not in folders[here]]
-        waiting += [here / name for name in names]
 
 
 def _is_ignored(name: str) -> bool:
@@ -233,7 +174,7 @@ def _select_data(root: Place, files: list[Place], request: Request) -> list[Inpu
         )
     used = {found.path for found in inputs}
     used |= {names_file_of(found.path) for found in inputs if found.format == "c45"}
-    if left_out := ["/".join(parts_below(root, file)) for file in files if file not in used]:
+    if left_out := ["/".join(file.parts_below(root)) for file in files if file not in used]:
         notify(f"{root}: left out {listed(left_out)}, unlike the files that are read.")
     if inputs[0].bag is not None:
         labels = list(dict.fromkeys(found.label for found in inputs if found.label))
@@ -245,7 +186,7 @@ def _select_data(root: Place, files: list[Place], request: Request) -> list[Inpu
 
 def _input_for(path: Place, root: Place, name: str) -> Input:
     """Make an `Input`, with the bag, label or partition that the path below ``root`` gives."""
-    parts, level = parts_below(root, path), FORMATS[name].bag_level
+    parts, level = path.parts_below(root), FORMATS[name].bag_level
     if level is None:
         pairs = (part.partition("=") for part in parts[:-1] if "=" in part)
         no_value = "__HIVE_DEFAULT_PARTITION__"
@@ -290,7 +231,7 @@ def _text_bags(root: Place, files: list[Place], request: Request) -> list[Input]
     """Inputs for text files laid out as ``bag.txt``, ``label/bag.txt`` or ``label/bag/*.txt``."""
     by_depth: dict[int, list[Place]] = {}
     for file in files:
-        by_depth.setdefault(len(parts_below(root, file)), []).append(file)
+        by_depth.setdefault(len(file.parts_below(root)), []).append(file)
     depth = max(by_depth)
     advice = "Give a folder that holds only label/bag.txt, or only label/bag/*.txt."
     if depth > 3:

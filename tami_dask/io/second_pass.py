@@ -22,7 +22,7 @@ from tami_dask.io.layout import Layout
 from tami_dask.io.leakage import LeakageStats
 from tami_dask.io.messages import with_messages
 from tami_dask.io.sources import with_stored_columns
-from tami_dask.store.bag_store import Written
+from tami_dask.store.results import Written
 from tami_dask.text.features import with_features
 
 

@@ -13,9 +13,9 @@ from tami_dask.data.classes import spell
 from tami_dask.data.schema import Schema
 from tami_dask.methods.training_set import positive_code
 from tami_dask.models.calibration import Calibration
-from tami_dask.store.model_store import read_model, write_model
 from tami_dask.store.places import Location, Place, place_of
 from tami_dask.store.publishing import Destination
+from tami_dask.store.results import read_model, write_model
 
 Build = Callable[[str, Mapping[str, Any], Mapping[str, Any]], Any]
 """Makes an unfitted model from a method's name, its parameters and its SVM's."""

@@ -23,8 +23,7 @@ from tami_dask.data.bags import Bags
 from tami_dask.engine import checkpoints
 from tami_dask.engine.scratch import WORK_PREFIX, Scratch, work_folder
 from tami_dask.store import publishing
-from tami_dask.store.blobs import Blob
-from tami_dask.store.places import files_in
+from tami_dask.store.records import Blob
 from tests.helpers import contents, labelled_bags, text_bags, write_table
 
 BAGS, Y = text_bags(24)
@@ -90,7 +89,7 @@ def open_files(folder, bits=0o044):
     """The files that the group or others, as ``bits`` says, can reach and read."""
     return {
         file
-        for file in files_in(folder)
+        for file in folder.files()
         if mode_of(file) & bits
         and all(mode_of(folder / up) & bits >> 2 for up in file.relative_to(folder).parents[:-1])
     }
@@ -160,14 +159,14 @@ def test_only_results_can_be_read_by_others(cli, posts, tmp_path, watch, work_di
     watch(lambda: seen.update(open_files(tmp_path)))
     cli("ingest", posts, "--out", store, *(["--work-dir", work] if work_dir else []))
     assert {file.name.rpartition(".")[2] for file in seen} <= {"room"}  # Random bytes.
-    assert open_files(tmp_path, 0o004) == open_files(tmp_path) == set(files_in(store))
+    assert open_files(tmp_path, 0o004) == open_files(tmp_path) == set(store.files())
     if work_dir:
         assert mode_of(work) == (0o700 if work_dir == "new" else work_dir & 0o777)
 
 
 def test_a_new_work_dir_does_not_hide_the_results_in_it(cli, posts, tmp_path):
     cli("ingest", posts, "--out", tmp_path / "all" / "store", "--work-dir", tmp_path / "all")
-    assert open_files(tmp_path) == set(files_in(tmp_path / "all" / "store"))
+    assert open_files(tmp_path) == set((tmp_path / "all" / "store").files())
 
 
 def test_folders_that_were_left_open_are_closed(cli, posts, tmp_path, watch):
@@ -196,7 +195,7 @@ def test_a_work_dir_that_is_set_up_for_a_group_is_shared_with_it(cli, posts, tmp
     work.chmod(0o2775)
     watch(interrupt)
     cli("ingest", posts, "--out", tmp_path / "store", "--work-dir", work, expect=INTERRUPTED)
-    assert open_files(work, 0o040) == set(files_in(work)) != set()
+    assert open_files(work, 0o040) == set(work.files()) != set()
     assert not open_files(work, 0o004)
     assert all(mode_of(folder) & 0o070 == 0o070 for folder in work.rglob("*/"))
 
@@ -241,7 +240,7 @@ def test_pythons_work_folder_is_private_too(tmp_path, monkeypatch, work_dir, exp
     with dask.config.set({"tami_dask.work_dir": work_dir and tmp_path}):
         ingest(BAGS, tmp_path / "store")
     assert modes == {expected}
-    assert open_files(tmp_path, 0o004) == set(files_in(tmp_path / "store"))
+    assert open_files(tmp_path, 0o004) == set((tmp_path / "store").files())
 
 
 needs_full_device = pytest.mark.skipif(

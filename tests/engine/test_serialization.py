@@ -20,9 +20,9 @@ from tami_dask.engine.checkpoints import Checkpoint
 from tami_dask.engine.serialization import dumps, loads
 from tami_dask.engine.shards import MemoryShard
 from tami_dask.io.formats.batches import ReadOptions
+from tami_dask.store.places import LocalPath, Url
 from tami_dask.store.records import Record
-from tami_dask.store.shards import StoredShard
-from tami_dask.store.urls import Url
+from tami_dask.store.results import StoredShard
 
 MATRIX = np.arange(6, dtype=np.float32).reshape(2, 3)
 TEXTS = pa.array(["Más", "", "tea"], pa.large_string())
@@ -76,7 +76,7 @@ def test_arrays_can_be_written_to_and_one_that_recurs_is_stored_once():
     assert (second.sum(), strided.sum()) == (1000, 0)
 
 
-@pytest.mark.parametrize("folder", [Path("/work"), Url.parse("s3://bucket/work")], ids=str)
+@pytest.mark.parametrize("folder", [LocalPath("/work"), Url.parse("s3://bucket/work")], ids=str)
 def test_only_records_within_the_folder_are_stored(folder):
     shard, seen = StoredShard(Record(folder / "a" / "b", "digest"), 2, 100), []
     assert loads(dumps(shard, folder), folder, seen.append) == shard
@@ -131,18 +131,18 @@ def test_an_attribute_that_is_no_field_is_not_dropped():
     ("tree", "layouts"),
     [
         (["instance", "os:system", "true"], []),
-        (["instance", "tami_dask.store.places:remove", "folder"], []),
-        (["instance", "tami_dask.store.places:Path", "folder"], []),
+        (["instance", "tami_dask.store.places:place_of", "folder"], []),
+        (["instance", "tami_dask.store.places:LocalPath", "folder"], []),
         (["instance", "tami_dask.engine.shards:MemoryShard", None], []),
         (["instance", "tami_dask.store.records:Record", "/etc", "digest"], []),
-        (["instance", "tami_dask.store.urls:Url", "s3://bucket", "key", None], []),
+        (["instance", "tami_dask.store.places:Url", "s3://bucket", "key", None], []),
         (["instance", "tami_dask.data.errors:SkippedRow", "one field of two"], []),
         (["instance", "tami_dask.commands.driver:Progress"], []),
         (["record", "digest", "..", "store"], []),
         (["record", "digest", "/etc"], []),
         (["record", "digest"], []),
         (["blob", "digest", "..", "store"], []),
-        (["instance", "tami_dask.store.blobs:Blob", "/etc", "digest"], []),
+        (["instance", "tami_dask.store.records:Blob", "/etc", "digest"], []),
         (["array", 0], [["O", [1], "C"]]),
         (["array", 0], [["<f8", [2**40], "C"]]),
         (["csr", [1, 2], 0, 0, 1], [["<i4", [1], "C"], ["<i4", [2], "C"]]),

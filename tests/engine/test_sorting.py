@@ -18,7 +18,6 @@ from tami_dask.engine.executors import InProcess
 from tami_dask.engine.scratch import Scratch
 from tami_dask.engine.shards import MemoryShard, split
 from tami_dask.engine.sorting import mix, sort_by_key
-from tami_dask.store.places import files_in
 from tests.helpers import flip_bit
 
 
@@ -98,7 +97,7 @@ def test_parts_come_in_order_and_leave_no_file(request, tmp_path, monkeypatch, w
         executor = DaskExecutor(partial(request.getfixturevalue, "client"))
     engine = Engine(executor, Scratch(None if where == "memory" else folder), block_bytes=1500)
     assert list(regroup(engine)) == REGROUPED
-    assert not list(files_in(folder))
+    assert not list(folder.files())
 
 
 @pytest.mark.parametrize("damage", [flip_bit, lambda file: file.unlink()], ids=["flipped", "lost"])

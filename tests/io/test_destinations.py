@@ -11,7 +11,7 @@ from tami_dask import (
     ingest,
     open_store,
 )
-from tami_dask.store import switching
+from tami_dask.store import publishing
 from tests.helpers import assert_same_bags, contents, texts_by_id
 
 
@@ -97,7 +97,7 @@ def test_numbered_bags_never_take_an_id_or_come_twice(write):
 def test_an_append_that_dies_at_the_last_moment_can_be_repeated(monkeypatch):
     ingest([["one"]], "store")
     with monkeypatch.context() as patch:
-        patch.setattr(switching, "write_manifest", lambda *_: 1 / 0)
+        patch.setattr(publishing, "write_manifest", lambda *_: 1 / 0)
         with pytest.raises(ZeroDivisionError):
             ingest([["lost"], ["too"]], "store", append=True, shard_size=1)
     assert texts_by_id(open_store("store")) == {"0": ["one"]}

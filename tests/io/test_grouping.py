@@ -17,8 +17,9 @@ from tami_dask.io.files import Files
 from tami_dask.io.formats import text_files
 from tami_dask.io.formats.batches import ReadOptions
 from tami_dask.io.layout import Layout
-from tami_dask.store.bag_store import BagStore
+from tami_dask.store.places import LocalPath
 from tami_dask.store.publishing import Destination
+from tami_dask.store.results import BagStore
 from tests.helpers import (
     assert_same_bags,
     labelled_bags,
@@ -47,7 +48,7 @@ def write(paths, out, executor, **options):
 
 
 @pytest.mark.slow
-def test_dasks_shuffle_gives_the_store_of_grouped_rows(tmp_path, client):
+def test_a_shuffle_on_dask_gives_the_store_of_grouped_rows(tmp_path, client):
     grouped = write([write_json_lines(tmp_path / "g.jsonl", GROUPED)], tmp_path / "g", InProcess())
     paths = [write_json_lines(tmp_path / "a.jsonl", ROWS[:80]), tmp_path / "b.jsonl.gz"]
     paths[1].write_bytes(gzip.compress("\n".join(["oops", *map(json.dumps, ROWS[80:])]).encode()))
@@ -57,7 +58,7 @@ def test_dasks_shuffle_gives_the_store_of_grouped_rows(tmp_path, client):
         assert store.digest == grouped.digest
     assert len(grouped.shards) > 2
     prefixes = client.run_on_scheduler(lambda dask_scheduler: list(dask_scheduler.task_prefixes))
-    assert any("shuffle" in prefix for prefix in prefixes)
+    assert any("run_bundle" in prefix for prefix in prefixes)
     expected = {str(b): [row["text"] for row in ROWS if row["bag"] == b] for b in BAG_OF_ROW}
     assert list(texts_by_id(open_store(store.path)).items()) == list(expected.items())
 
@@ -69,7 +70,7 @@ def test_dasks_shuffle_gives_the_store_of_grouped_rows(tmp_path, client):
 
 def test_grouped_rows_are_not_shuffled_though_bags_span_pieces(tmp_path, monkeypatch):
     monkeypatch.setattr(text_files, "CHUNK_BYTES", 500)
-    monkeypatch.delattr(InProcess, "shuffle")
+    monkeypatch.delattr(Engine, "regroup")
     files = Files([write_json_lines(tmp_path / "g.jsonl", GROUPED)], ReadOptions(), Layout())
     corpus = load_source(files, Layout(), Engine(block_bytes=100))
     assert [text for texts in texts_by_id(corpus).values() for text in texts] == [
@@ -81,7 +82,7 @@ def test_grouped_rows_are_not_shuffled_though_bags_span_pieces(tmp_path, monkeyp
 def test_too_large_a_bag_is_refused_before_any_shuffle(tmp_path, monkeypatch, block_bytes):
     for module in first_pass, grouping:
         monkeypatch.setattr(module, "MOST_INSTANCES_PER_BAG", 50)
-    monkeypatch.delattr(InProcess, "shuffle")
+    monkeypatch.delattr(Engine, "regroup")
     path = write_json_lines(tmp_path / "a.jsonl", ROWS)
     files = Files([path], ReadOptions(bag_column="label"), Layout())
     with pytest.raises(InputError, match=r"bag '\d' is too large.*--bag-column"):
@@ -96,7 +97,7 @@ def test_too_large_a_bag_is_refused_before_any_shuffle(tmp_path, monkeypatch, bl
 def test_rows_in_any_order_and_any_file_join_their_bag(
     tmp_path_factory, files, block_bytes, is_sparse
 ):
-    folder, expected, paths, value = tmp_path_factory.mktemp("rows"), {}, [], 0
+    folder, expected, paths, value = LocalPath(tmp_path_factory.mktemp("rows")), {}, [], 0
     for ids in files:
         lines = ["bag,label,x"]
         for bag in ids:

@@ -4,6 +4,7 @@ import pytest
 from typer.testing import CliRunner
 
 from tami_dask.commands import app
+from tami_dask.store.places import LocalPath
 from tests.support.cluster_processes import Rig
 from tests.support.small_job import SmallJob, write_posts
 
@@ -24,7 +25,7 @@ def s3_rig(tmp_path, s3_server):
 
 @pytest.fixture(scope="session")
 def posts(tmp_path_factory):
-    return write_posts(tmp_path_factory.mktemp("posts"), 300)
+    return write_posts(LocalPath(tmp_path_factory.mktemp("posts")), 300)
 
 
 @pytest.fixture
@@ -35,7 +36,7 @@ def job(posts, tmp_path):
 @pytest.fixture(scope="session")
 def undisturbed(posts, tmp_path_factory):
     """What the job leaves if it runs in one process."""
-    folder = tmp_path_factory.mktemp("undisturbed")
+    folder = LocalPath(tmp_path_factory.mktemp("undisturbed"))
     job = SmallJob.write(folder / "job.toml", posts, folder / "results")
     outcome = CliRunner().invoke(app, ["submit", str(job.file)])
     assert outcome.exit_code == 0, outcome.output

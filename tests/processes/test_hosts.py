@@ -7,8 +7,7 @@ from dataclasses import replace
 
 import pytest
 
-from tami_dask.store.places import files_in
-from tami_dask.store.urls import Url
+from tami_dask.store.places import Url
 from tests.helpers import ROOT
 from tests.processes.networks import separate_hosts
 from tests.support.cluster_processes import Cluster, Host, Rig, is_alive, wait_for
@@ -65,7 +64,7 @@ def test_a_detached_job_gives_the_local_model_and_shows_no_key(
         # Work files are gone by the end, so they are read while the job is held.
         wait_for(lambda: job.record["steps"][1]["seconds"] or not is_alive(driver), "the fit", 0.1)
         driver.suspend()
-        stored |= {file: file.read_bytes() for file in files_in(job.work_dir)}
+        stored |= {file: file.read_bytes() for file in job.work_dir.files()}
         driver.resume()
         wait_for(lambda: not is_alive(driver), "the job to end")
         assert "state    done" in cli("status", job.work_dir).out
@@ -75,8 +74,8 @@ def test_a_detached_job_gives_the_local_model_and_shows_no_key(
     assert job.left() == undisturbed
 
     assert any("checkpoints" in str(file) for file in stored)
-    stored |= {file: file.read_bytes() for file in files_in(job.results)}
-    stored |= {file: file.read_bytes() for file in files_in(rig.folder)}
+    stored |= {file: file.read_bytes() for file in job.results.files()}
+    stored |= {file: file.read_bytes() for file in rig.folder.files()}
     assert job.record_file.place in stored
     for key in "AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY":
         secret = bridged_s3.environment[key].encode()

@@ -2,8 +2,7 @@
 
 import pytest
 
-from tami_dask.store.bag_store import BagStore
-from tami_dask.store.places import entries_of
+from tami_dask.store.results import BagStore
 from tests.helpers import contents
 from tests.support.cluster_processes import wait_for
 
@@ -41,4 +40,4 @@ def test_two_runs_at_once_leave_the_result_of_one(storage, request, posts, tmp_p
     # A store that replaces another has its shards under other names.
     assert BagStore.open(results / "store").digest in [BagStore.open(w).digest for w in winners]
     assert len(contents(results / "store")) in [len(contents(alone)) for alone in winners]
-    assert [entry.name for entry in entries_of(results)] == ["store"]
+    assert [entry.name for entry in results.entries()] == ["store"]

@@ -8,7 +8,7 @@ import numpy as np
 
 from tami_dask.commands.job_files import record_of_job
 from tami_dask.commands.records import Record, RecordFile
-from tami_dask.store.places import Place, files_in, parts_below, write_whole
+from tami_dask.store.places import Place
 
 N_FILES, ROWS_PER_BAG = 4, 10
 
@@ -25,7 +25,7 @@ def write_posts(folder: Place, n_bags: int, padding: int = 0) -> Place:
             text = " ".join(words + [label] * (random.random() < 0.3))
             row = json.dumps({"bag": f"b{bag}", "label": label, "text": text})
             lines.append(f"{row}{' ' * padding}\n")
-        write_whole(folder / f"part-{number}.jsonl", "".join(lines).encode())
+        (folder / f"part-{number}.jsonl").write_whole("".join(lines).encode())
     return folder
 
 
@@ -61,5 +61,5 @@ class SmallJob:
 
     def left(self) -> dict[str, bytes]:
         """Every file but the record, so that a work file shows as a difference."""
-        files = (file for file in files_in(self.results) if file != self.record_file.place)
-        return {"/".join(parts_below(self.results, file)): file.read_bytes() for file in files}
+        files = (file for file in self.results.files() if file != self.record_file.place)
+        return {"/".join(file.parts_below(self.results)): file.read_bytes() for file in files}

@@ -18,8 +18,8 @@ import pytest
 
 from tami_dask import load_model, open_store
 from tami_dask.data.errors import InputError
-from tami_dask.store.bag_store import BagStore
-from tami_dask.store.manifests import read_manifest, write_manifest
+from tami_dask.store.metadata import read_manifest, write_manifest
+from tami_dask.store.results import BagStore
 from tami_dask.text import encoder
 from tami_dask.text.encoder import describe_encoder, encode
 from tests.helpers import contents, write_json_lines

@@ -11,20 +11,20 @@ from tami_dask.data.bags import LARGEST_BAG_BYTES, MOST_INSTANCES_PER_BAG, Array
 from tami_dask.data.classes import NO_LABEL
 from tami_dask.data.errors import InputError, listed, notify
 from tami_dask.io.formats.batches import Batch, ReadOptions
-from tami_dask.store.places import Place, local_copy
+from tami_dask.store.places import Place
 
 _USUAL_NAMES = ("features", "feats", "embeddings")
 
 
 def read_hdf5(path: Place, _options: ReadOptions) -> Iterator[Batch]:
     """Yield the file's dataset of features as one bag."""
-    with local_copy(path) as local:
+    with path.local_copy() as local:
         yield _batch(path, _hdf5_instances(path, local))
 
 
 def read_npy(path: Place, _options: ReadOptions) -> Iterator[Batch]:
     """Yield the file's array as one bag."""
-    with local_copy(path) as local:
+    with path.local_copy() as local:
         yield _batch(path, _npy_instances(path, local))
 
 

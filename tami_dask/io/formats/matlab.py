@@ -15,7 +15,7 @@ from tami_dask.data.classes import NO_CLASS, NO_LABEL, Classes, spell, spell_all
 from tami_dask.data.errors import InputError, inform, listed, notify
 from tami_dask.io.formats.arrays import as_matrix, read_matrices, with_metadata
 from tami_dask.io.formats.batches import Batch, InstanceLabels, Request, batches_of_instances
-from tami_dask.store.places import Place, local_copy
+from tami_dask.store.places import Place
 
 _HIGH_AGREEMENT, _LOW_AGREEMENT = 0.85, 0.5
 _OLD_STYLE_OBJECT = 2  # Laid out like a struct. PRTools datasets are such.
@@ -328,7 +328,7 @@ class _ClassObject:
 
 def _load_variables(path: Place) -> dict[str, Any]:
     """The file's variables by name, in the shapes that SciPy's loadmat returns."""
-    with local_copy(path) as local:
+    with path.local_copy() as local:
         return _load(path, local)
 
 

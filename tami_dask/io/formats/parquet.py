@@ -16,7 +16,6 @@ from tami_dask.io.formats.batches import BadRows, Batch, Piece, Request
 from tami_dask.io.formats.columns import Columns, Sample, check_column_count, choose_columns
 from tami_dask.io.formats.tables import batches_of_rows, flattened
 from tami_dask.store.places import Place
-from tami_dask.store.urls import Url
 
 _BATCH_BYTES = 16 * 2**20
 _SAMPLE_ROWS = 32
@@ -77,11 +76,11 @@ def _by_name(rows: pa.RecordBatch, path: Place) -> dict[str, pa.Array]:
 
 @contextmanager
 def _opened(path: Place) -> Iterator[Any]:
-    buffer_size = 2**20 if isinstance(path, Url) else 2**16
+    buffer_size = 2**16 if path.local else 2**20
     try:
         # Buffered, or whole column chunks are read ahead and memory grows with the file.
         with (
-            path.open("rb") if isinstance(path, Url) else nullcontext(path) as source,
+            nullcontext(path.local) if path.local else path.open("rb") as source,
             pa.parquet.ParquetFile(source, pre_buffer=False, buffer_size=buffer_size) as file,
         ):
             yield file

@@ -1,6 +1,5 @@
 """The table of file formats, and `Input`: a file with its format."""
 
-import os
 import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
@@ -98,8 +97,7 @@ class Input:
         return self.path.parents[FORMATS[self.format].bag_level or 0]
 
     def check_readable(self) -> None:
-        is_barred = isinstance(self.path, Path) and not os.access(self.path, os.R_OK)
-        if is_barred or not self.path.is_file():
+        if not (self.path.is_readable() and self.path.is_file()):
             raise InputError(f"{self.path} cannot be read. Check that it exists and is readable.")
 
     def pieces(self, request: Request, folder: Place) -> list[Piece]:

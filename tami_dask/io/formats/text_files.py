@@ -15,8 +15,8 @@ import pyarrow as pa
 
 from tami_dask.data.errors import InputError
 from tami_dask.io.formats.batches import BadRows, ReadOptions
-from tami_dask.store.blobs import Blob
 from tami_dask.store.places import Place
+from tami_dask.store.records import Blob
 
 if sys.version_info >= (3, 14):
     from compression import zstd

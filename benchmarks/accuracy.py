@@ -17,7 +17,7 @@ from sklearn.model_selection import StratifiedKFold, cross_val_score
 from sklearn.preprocessing import normalize
 
 from tami_dask import TAMI, BagClassifier, ingest, read_bags
-from tami_dask.commands.demo import MODELS, digit_bags
+from tami_dask.commands.digits import MODELS, digit_bags
 from tami_dask.data.bags import Bags
 from tami_dask.data.schema import Schema
 from tami_dask.engine.corpus import Corpus

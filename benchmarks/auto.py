@@ -14,7 +14,7 @@ from sklearn.model_selection import StratifiedKFold
 from witness_task import GROUPS, rare_witness, read_posts
 
 from tami_dask import Auto, Notice, read_bags
-from tami_dask.commands.demo import digit_bags
+from tami_dask.commands.digits import digit_bags
 from tami_dask.engine.corpus import Corpus
 from tami_dask.models.base import BagModel
 from tami_dask.models.registry import METHODS, assemble

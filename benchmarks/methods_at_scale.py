@@ -11,7 +11,7 @@ import numpy as np
 from watching import folder_with_room, watch
 
 from tami_dask import ingest, load_model
-from tami_dask.commands.demo import digit_bags
+from tami_dask.commands.digits import digit_bags
 from tami_dask.engine.corpus import Corpus
 from tami_dask.models.registry import METHODS
 

@@ -13,7 +13,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from sklearn.feature_extraction.text import HashingVectorizer
 
-from tami_dask.text.hashing import hash_counts
+from tami_dask.text.features import hash_counts
 
 WIDTH, N_ROUNDS, TARGET = 2**20, 5, 8
 

@@ -165,7 +165,7 @@ def dispatch(_: Path) -> None:
 def _cluster(n_workers: int) -> Iterator[Client]:
     """As the commands start it."""
     with open_executor(Resources(workers=n_workers), 0, Progress()) as executor:
-        yield executor.watch.client
+        yield executor.connection.client
 
 
 def _on(client: Client, work: Callable[[], object]) -> None:

@@ -13,7 +13,7 @@ from races import baselines
 from races.timing import in_turns, report, require_agreement
 from tami_dask import ISK, TAMI, read_bags
 from tami_dask.data.bags import Array, Bags, Matrix, csr, offsets_of, stack
-from tami_dask.engine.shards import Joined
+from tami_dask.engine.shards import JoinedShard
 from tami_dask.kernels.density import prototype_rows
 from tami_dask.kernels.residuals import residual_vectors
 
@@ -35,7 +35,7 @@ def sparse_text(data: Path) -> None:
     random, posts = np.random.default_rng(0), read_posts(data).text.to_numpy()
     corpus, _ = read_bags([random.choice(posts, n).tolist() for n in random.integers(10, 71, 500)])
     fitted = TAMI().fit(corpus)
-    (block,) = fitted.as_embedded(Joined(corpus.shards).load())
+    (block,) = fitted.as_embedded(JoinedShard(corpus.shards).load())
     bags = [block.bag(index).astype(np.float32) for index in range(len(block))]
     centres = fitted.representatives_.astype(np.float32)
 

@@ -14,7 +14,7 @@ from watching import folder_with_room, peak_bytes
 from races.baselines import MU
 from races.timing import in_turns, report, require_agreement, seconds_of
 from tami_dask import TAMI, BagClassifier, ingest, read_bags
-from tami_dask.commands.demo import MODELS, digit_bags
+from tami_dask.commands.digits import MODELS, digit_bags
 from tami_dask.data.bags import Array, Bags
 from tami_dask.data.schema import Schema
 from tami_dask.engine.corpus import Corpus

@@ -16,7 +16,7 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperArgument, TyperCommand
 
-from tami_dask.commands.commands import (
+from tami_dask.commands.base import (
     BAD_INPUT,
     JOB_FAILED,
     Command,
@@ -25,19 +25,19 @@ from tami_dask.commands.commands import (
     Utility,
     from_values,
 )
-from tami_dask.commands.demo_command import Demo
+from tami_dask.commands.demo import Demo
 from tami_dask.commands.embed import Embed
 from tami_dask.commands.evaluate import Evaluate
 from tami_dask.commands.explain import Explain
 from tami_dask.commands.fit import Fit
 from tami_dask.commands.info import Info
 from tami_dask.commands.ingest import Ingest
-from tami_dask.commands.inspect import Verify
 from tami_dask.commands.options import KEY_ONLY
 from tami_dask.commands.predict import Predict
 from tami_dask.commands.settings import parse_settings
 from tami_dask.commands.status import Cancel, Status
 from tami_dask.commands.submit import Submit
+from tami_dask.commands.verify import Verify
 from tami_dask.data.errors import CancelledError, InputError, JobError
 
 COMMANDS: list[type[Command]] = [

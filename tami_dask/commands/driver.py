@@ -13,7 +13,7 @@ from functools import partial
 
 from tami_dask.commands.display import logging_to
 from tami_dask.commands.runner import Job, check_job, run_job
-from tami_dask.commands.runs import SHARING_REMEDY
+from tami_dask.commands.workspace import SHARING_REMEDY
 from tami_dask.data.errors import InputError, JobError
 from tami_dask.engine.clusters import open_executor
 from tami_dask.engine.detaching import start_beside_scheduler, start_detached
@@ -40,18 +40,20 @@ def detach(job: Job, progress: Progress) -> None:
 
 
 def _start_on_cluster(job: Job, progress: Progress) -> bytes:
-    from tami_dask.engine.dask_executor import DaskExecutor, talking_to
+    from tami_dask.engine.dask_executor import DaskExecutor, reporting_lost_scheduler
     from tami_dask.engine.preflight import check_workers_share, scheduler_trouble
 
     with open_executor(job.resources, 0, progress) as executor:
         assert isinstance(executor, DaskExecutor)
         assert job.work_dir
-        client = executor.watch.client
+        client = executor.connection.client
         inputs = [place_of(name) for step in job.steps for name in step.inputs]
         uses: dict[Place, bool] = {place: False for place in inputs if place.exists()}
         uses |= dict.fromkeys([job.work_dir, *(output.parent for output in job.outputs)], True)
-        executor.watch.ask(partial(check_workers_share, folder=job.work_dir, remedy=SHARING_REMEDY))
-        with talking_to(client):
+        executor.connection.run_check(
+            partial(check_workers_share, folder=job.work_dir, remedy=SHARING_REMEDY)
+        )
+        with reporting_lost_scheduler(client):
             for place, writes in uses.items():
                 if trouble := scheduler_trouble(client, place, writes=writes):
                     raise InputError(

@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from tami_dask.commands.commands import ModelStep
+from tami_dask.commands.base import ModelStep
 from tami_dask.commands.options import OUTPUT
 
 if TYPE_CHECKING:
-    from tami_dask.commands.runs import Workspace
+    from tami_dask.commands.workspace import Workspace
 
 
 @dataclass(kw_only=True)

@@ -12,13 +12,13 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from tami_dask.commands.commands import METHOD_NAMES, Step, unfitted_models
+from tami_dask.commands.base import METHOD_NAMES, Step, unfitted_models
 from tami_dask.commands.options import KEY_ONLY, OUTPUT, PATH, AsJson, DefaultFrom, Seed, Settings
 from tami_dask.data.errors import InputError, blaming, listed
 
 if TYPE_CHECKING:
     from tami_dask.commands.files import FileOutput
-    from tami_dask.commands.runs import Data, Input, Workspace
+    from tami_dask.commands.workspace import Data, Input, Workspace
     from tami_dask.engine.engine import Engine
     from tami_dask.evaluation.datasets import Dataset
     from tami_dask.evaluation.results import Evaluation, Protocol, Result
@@ -185,7 +185,7 @@ class Evaluate(Step):
 
     def _open_datasets(self, workspace: Workspace) -> tuple[list[Dataset], list[Any], Engine]:
         """The data sets with their splits, their digests, and an engine that suits their size."""
-        from tami_dask.commands.runs import Input
+        from tami_dask.commands.workspace import Input
         from tami_dask.engine.corpus import Corpus
         from tami_dask.evaluation.datasets import Dataset
 

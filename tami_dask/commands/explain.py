@@ -8,14 +8,14 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from tami_dask.commands.commands import TableStep
+from tami_dask.commands.base import TableStep
 from tami_dask.commands.options import OUTPUT
 from tami_dask.data.errors import inform, notify
 
 if TYPE_CHECKING:
     from tami_dask.commands.files import FileOutput
-    from tami_dask.commands.runs import Workspace
     from tami_dask.commands.tables import Block
+    from tami_dask.commands.workspace import Workspace
     from tami_dask.data.bags import Bags
     from tami_dask.models.explanation import Contributions, Explainer
 

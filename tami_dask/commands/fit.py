@@ -9,12 +9,12 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from tami_dask.commands.commands import METHOD_NAMES, Step, unfitted_models
+from tami_dask.commands.base import METHOD_NAMES, Step, unfitted_models
 from tami_dask.commands.options import OUTPUT, DataArgument, DefaultFrom, Seed, Settings
 from tami_dask.data.errors import inform
 
 if TYPE_CHECKING:
-    from tami_dask.commands.runs import Data, Workspace
+    from tami_dask.commands.workspace import Data, Workspace
     from tami_dask.models.base import BagModel
 
 

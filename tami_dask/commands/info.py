@@ -9,13 +9,13 @@ from typing import TYPE_CHECKING, Annotated, Any, cast
 
 import typer
 
-from tami_dask.commands.commands import Utility
+from tami_dask.commands.base import Utility
 from tami_dask.commands.options import AsJson, Overwrite, Reading
 from tami_dask.data.errors import InputError
 
 if TYPE_CHECKING:
     from tami_dask.commands.display import LogDisplay
-    from tami_dask.commands.runs import Data
+    from tami_dask.commands.workspace import Data
     from tami_dask.engine.progress import Progress
     from tami_dask.evaluation.decision_plot import DecisionGraph
     from tami_dask.evaluation.figures import Format
@@ -58,7 +58,7 @@ class Info(Utility):
 
 def _describe(data: Data, progress: Progress) -> dict[str, Any]:
     """What ``--json`` prints. Files are ingested into a temporary store to find it out."""
-    from tami_dask.commands.runs import temporary_workspace
+    from tami_dask.commands.workspace import temporary_workspace
     from tami_dask.engine.clusters import Resources
     from tami_dask.store.metadata import kind_of, read_manifest
     from tami_dask.store.places import place_of

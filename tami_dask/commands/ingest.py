@@ -8,12 +8,12 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from tami_dask.commands.commands import Step
+from tami_dask.commands.base import Step
 from tami_dask.commands.options import FLAG_ONLY, OUTPUT, PATH
 
 if TYPE_CHECKING:
-    from tami_dask.commands.runs import Data, Workspace
-    from tami_dask.io.layout import Layout
+    from tami_dask.commands.workspace import Data, Workspace
+    from tami_dask.io.sources import Layout
 
 
 @dataclass(kw_only=True)
@@ -43,7 +43,7 @@ class Ingest(Step):
     ] = False
 
     def run(self, workspace: Workspace) -> bool:
-        from tami_dask.commands.runs import work_bytes
+        from tami_dask.commands.workspace import work_bytes
         from tami_dask.io.destinations import write_source
         from tami_dask.store.digests import json_digest
 

@@ -9,7 +9,7 @@ from typing import Annotated, Any
 
 from pydantic import BeforeValidator, ConfigDict, Field, ValidationError, create_model
 
-from tami_dask.commands.commands import Option, Step, from_values, options_of
+from tami_dask.commands.base import Option, Step, from_values, options_of
 from tami_dask.commands.embed import Embed
 from tami_dask.commands.evaluate import Evaluate
 from tami_dask.commands.explain import Explain

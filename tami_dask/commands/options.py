@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 if TYPE_CHECKING:
-    from tami_dask.commands.runs import Data
+    from tami_dask.commands.workspace import Data
     from tami_dask.engine.clusters import Resources
 
 PATH = "a path, which in a job file counts from that file's folder"
@@ -199,12 +199,12 @@ class Reading:
         self, locations: list[str], shard_size: str | None = None, keep_text: bool | None = None
     ) -> Data:
         """The data at ``locations``, to be read with these options."""
-        from tami_dask.commands.runs import Data
+        from tami_dask.commands.workspace import Data
         from tami_dask.data.bags import BLOCK_BYTES
         from tami_dask.data.checks import parse_size
         from tami_dask.io.formats.batches import ReadOptions
-        from tami_dask.io.layout import Layout
-        from tami_dask.text.options import TextOptions
+        from tami_dask.io.sources import Layout
+        from tami_dask.text.features import TextOptions
 
         # Options reach the library by name. Those that nothing else takes are the readers'.
         values: dict[str, Any] = asdict(self) | {"keep_text": keep_text}
@@ -259,9 +259,9 @@ class Computing:
         """Let the workers that were asked for load their libraries while the command does."""
         if self.workers is None and self.memory_limit is None:
             return nullcontext()
-        from tami_dask.engine.workers import source_of_workers
+        from tami_dask.engine.workers import fork_server
 
-        return source_of_workers(for_models=for_models)
+        return fork_server(for_models=for_models)
 
     def resources(self) -> Resources:
         from tami_dask.engine.clusters import Resources

@@ -7,7 +7,7 @@ from functools import reduce
 
 from dask.utils import format_bytes
 
-from tami_dask.commands.commands import ModelStep, Step
+from tami_dask.commands.base import ModelStep, Step
 from tami_dask.commands.embed import Embed
 from tami_dask.commands.evaluate import Evaluate
 from tami_dask.commands.explain import Explain
@@ -15,12 +15,12 @@ from tami_dask.commands.fit import Fit
 from tami_dask.commands.ingest import Ingest
 from tami_dask.commands.predict import Predict
 from tami_dask.commands.runner import Job, check_job
-from tami_dask.commands.runs import Data, Input
+from tami_dask.commands.workspace import Data, Input
 from tami_dask.data.bags import BLOCK_BYTES
 from tami_dask.data.errors import InputError, held_messages
 from tami_dask.data.schema import Schema
 from tami_dask.engine.executors import IMPORT_BYTES
-from tami_dask.engine.sorting import FAN_OUT
+from tami_dask.engine.shuffle import FAN_OUT
 from tami_dask.models.base import BagModel
 from tami_dask.models.classifier import SVMModel
 from tami_dask.models.registry import load_model

@@ -6,12 +6,12 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from tami_dask.commands.commands import TableStep
+from tami_dask.commands.base import TableStep
 from tami_dask.data.errors import inform
 
 if TYPE_CHECKING:
-    from tami_dask.commands.runs import Workspace
     from tami_dask.commands.tables import Block
+    from tami_dask.commands.workspace import Workspace
     from tami_dask.models.calibration import Calibration
 
 

@@ -8,10 +8,10 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field, replace
 
-from tami_dask.commands.commands import Step
+from tami_dask.commands.base import Step
 from tami_dask.commands.display import LogDisplay
 from tami_dask.commands.records import SUFFIX, Record, Recorder, RecordFile, recording
-from tami_dask.commands.runs import Cluster, Workspace
+from tami_dask.commands.workspace import Cluster, Workspace
 from tami_dask.data.errors import DamagedDataError, InputError, JobError, OccupiedError, inform
 from tami_dask.engine.checkpoints import forget_damaged, holds_checkpoints
 from tami_dask.engine.clusters import Resources

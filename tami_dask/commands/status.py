@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from tami_dask.commands.commands import JOB_FAILED, Utility
+from tami_dask.commands.base import JOB_FAILED, Utility
 from tami_dask.commands.options import AsJson
 
 if TYPE_CHECKING:

@@ -14,7 +14,7 @@ from tami_dask.data.checks import check_count, check_positive, parse_size
 from tami_dask.data.errors import InputError, JobError, inform
 from tami_dask.engine.executors import Executor, InProcess
 from tami_dask.engine.progress import Progress
-from tami_dask.engine.workers import source_of_workers, starting_workers
+from tami_dask.engine.workers import fork_server, starting_workers
 from tami_dask.store.places import Place
 
 if TYPE_CHECKING:
@@ -103,7 +103,7 @@ def open_executor(
             with progress.stage("cluster"):
                 if resources.scheduler is None:
                     # Workers will need what this process has needed.
-                    source = source_of_workers(for_models="sklearn" in sys.modules)
+                    source = fork_server(for_models="sklearn" in sys.modules)
                     cleanup.enter_context(dask.config.set(cleanup.enter_context(source)))
                     with starting_workers():
                         client = _start_local_cluster(resources, folder, cleanup)

@@ -12,7 +12,7 @@ from tami_dask.data.bags import Array, Bags, Matrix, offsets_of
 from tami_dask.data.classes import NO_CLASS, Classes
 from tami_dask.data.errors import InputError
 from tami_dask.data.schema import Schema
-from tami_dask.engine.shards import Adapted, Joined, Shard, SubsetShard
+from tami_dask.engine.shards import JoinedShard, MappedShard, Shard, SubsetShard
 from tami_dask.store.places import Location, Place, place_of
 from tami_dask.store.results import BagStore
 
@@ -141,13 +141,13 @@ class Corpus:
         views = []
         for start in range(0, len(positions), run):
             ascending, order = np.unique(positions[start : start + run], return_inverse=True)
-            views.append(SubsetShard(Joined(self._pick(ascending)), order))
+            views.append(SubsetShard(JoinedShard(self._pick(ascending)), order))
         return self.with_shards(views)
 
     def between(self, start: int, stop: int) -> Shard:
         """A view of consecutive bags, across the shards' borders."""
         first, last = np.searchsorted(self.starts, [start, stop - 1], side="right") - 1
-        return Joined(
+        return JoinedShard(
             [
                 SubsetShard(shard, range(shard.n_bags)[max(start - before, 0) : stop - before])
                 for shard, before in zip(
@@ -162,21 +162,21 @@ class Corpus:
         return [self.between(start, min(start + length, len(self))) for start in starts]
 
     def column(self, name: str) -> Array:
-        return Joined(self.shards).column(name) if self.shards else np.empty(0, dtype=object)
+        return JoinedShard(self.shards).column(name) if self.shards else np.empty(0, dtype=object)
 
     def with_shards(self, shards: Sequence[Shard], schema: Schema | None = None) -> "Corpus":
         return replace(self, shards=shards, schema=schema or self.schema, cut_from=None)
 
-    def adapted(self, change: Callable[[Bags], Bags], schema: Schema | None = None) -> "Corpus":
+    def map_blocks(self, change: Callable[[Bags], Bags], schema: Schema | None = None) -> "Corpus":
         """A view whose blocks pass through ``change`` as they are loaded."""
-        return self.with_shards([Adapted(shard, change) for shard in self.shards], schema)
+        return self.with_shards([MappedShard(shard, change) for shard in self.shards], schema)
 
     def with_column(self, name: str, values: Array | range) -> "Corpus":
         """Give each loaded bag its entry of ``values``."""
         bounds = zip(self.shards, self.starts, self.starts[1:], strict=False)
         return self.with_shards(
             [
-                Adapted(shard, partial(_add_column, name, values[start:stop]))
+                MappedShard(shard, partial(_add_column, name, values[start:stop]))
                 for shard, start, stop in bounds
             ]
         )

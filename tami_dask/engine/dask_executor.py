@@ -72,7 +72,7 @@ class DaskExecutor:
         self._due_checks: list[Callable[[Client], None]] = []
 
     @property
-    def watch(self) -> "Connection":
+    def connection(self) -> "Connection":
         self.prepare()
         assert self._connection is not None
         return self._connection
@@ -83,7 +83,7 @@ class DaskExecutor:
             self._connection.await_workers()
             self._due_checks.insert(0, preflight.check_software)
         while self._due_checks:
-            self._connection.ask(self._due_checks.pop(0))
+            self._connection.run_check(self._due_checks.pop(0))
 
     def map(self, task: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
         self.prepare()
@@ -102,7 +102,7 @@ class DaskExecutor:
                 submit = partial(self._submit, shared_task, planned_seconds(n_threads), map_id)
                 pending += submit(batch)
                 while len(pending) > (2 * n_threads if batch else 0):
-                    finished = self.watch.result(pending[0].future)
+                    finished = self.connection.result(pending[0].future)
                     rest = pending.popleft().items[len(finished.results) :]
                     pending.extendleft(reversed(submit([[item] for item in rest])))
                     bundle_size = min(finished.fitting_size, 2 * bundle_size)
@@ -116,7 +116,7 @@ class DaskExecutor:
         # Dask pauses a worker at 80% of its limit.
         shares = [
             int((0.8 * worker["memory_limit"] - IMPORT_BYTES) / worker["nthreads"])
-            for worker in self.watch.workers().values()
+            for worker in self.connection.workers().values()
             if worker["memory_limit"]
         ]
         return max(min(shares), 0) if shares else None
@@ -160,7 +160,7 @@ class DaskExecutor:
         with self._submitting() as client:
             shared: Future[bytes] = client.submit(bytes, content, pure=False)
             if n_tasks > 1:
-                addresses = list(self.watch.workers())[:n_tasks]
+                addresses = list(self.connection.workers())[:n_tasks]
                 submit = partial(client.submit, len, shared, pure=False, allow_other_workers=True)
                 fetches = [submit(workers=address) for address in addresses]
                 with client.as_current(), suppress(TimeoutError):
@@ -169,12 +169,12 @@ class DaskExecutor:
 
     def _count_threads(self) -> int:
         """Asked for each batch, since workers come and go."""
-        return max(sum(worker["nthreads"] for worker in self.watch.workers().values()), 2)
+        return max(sum(worker["nthreads"] for worker in self.connection.workers().values()), 2)
 
     @contextmanager
     def _submitting(self) -> Iterator[Client]:
-        client = self.watch.client
-        with talking_to(client), warnings.catch_warnings():
+        client = self.connection.client
+        with reporting_lost_scheduler(client), warnings.catch_warnings():
             # A large model goes in the graph on purpose: scattered data dies with its worker.
             warnings.filterwarnings("ignore", "Sending large graph")
             yield client
@@ -278,32 +278,32 @@ class Connection:
 
     def workers(self) -> dict[str, dict[str, Any]]:
         """What the scheduler knows of each worker, by its address."""
-        with talking_to(self.client):
+        with reporting_lost_scheduler(self.client):
             return dict(self.client.scheduler_info(n_workers=-1)["workers"])
 
     def await_workers(self) -> None:
         # An adaptive cluster starts workers only for a waiting task. This one needs no package.
-        with talking_to(self.client):
+        with reporting_lost_scheduler(self.client):
             probe = self.client.submit(os.getpid, pure=False)
         self.await_task(probe, until_any_works=True)
 
-    def ask(self, check: Callable[[Client], None]) -> None:
+    def run_check(self, check: Callable[[Client], None]) -> None:
         """Run a check of all workers. It is repeated if a worker dies meanwhile."""
         for _ in range(_RETRIES):
-            with talking_to(self.client), suppress(OSError):
+            with reporting_lost_scheduler(self.client), suppress(OSError):
                 return check(self.client)
             self.await_workers()
-        with talking_to(self.client):
+        with reporting_lost_scheduler(self.client):
             return check(self.client)
 
     def result(self, future: Future[Any]) -> Any:
         self.await_task(future)
         # A result that is lost on its way is computed again, so fetching it is a wait as well.
-        with talking_to(self.client):
+        with reporting_lost_scheduler(self.client):
             fetching = _in_background(self.client, self.client.gather(future, asynchronous=True))
         try:
             self._wait(lambda: bool(concurrent.futures.wait([fetching], POLL_SECONDS).done))
-            with talking_to(self.client):
+            with reporting_lost_scheduler(self.client):
                 return fetching.result()
         finally:
             fetching.cancel()
@@ -333,7 +333,7 @@ class Connection:
         return True
 
     def _is_done(self, future: Future[Any]) -> bool:
-        with talking_to(self.client):
+        with reporting_lost_scheduler(self.client):
             try:
                 future.exception(timeout=POLL_SECONDS)
             except TimeoutError:
@@ -364,7 +364,7 @@ class Connection:
 
 
 @contextmanager
-def talking_to(client: Client) -> Iterator[None]:
+def reporting_lost_scheduler(client: Client) -> Iterator[None]:
     """Turn Dask's many errors for a scheduler that has gone into one that says so."""
     if client.status != "running":
         raise JobError(_LOST)

@@ -12,7 +12,7 @@ from dask.utils import format_bytes
 
 from tami_dask.data.bags import BLOCK_BYTES, Array, Bags
 from tami_dask.data.errors import NoRoomError, inform
-from tami_dask.engine import sorting
+from tami_dask.engine import shuffle
 from tami_dask.engine.checkpoints import Checkpoints, slug
 from tami_dask.engine.clusters import current_executor
 from tami_dask.engine.corpus import Corpus
@@ -87,7 +87,7 @@ class Engine:
         self.executor.prepare()
         # No part is done until all data has moved, so the rate tells nothing of the time left.
         with self.progress.stage(stage, unit="parts") as advance:
-            for result in sorting.regroup(self.muted(), stage, shards, part_of, n_parts, task):
+            for result in shuffle.regroup(self.muted(), stage, shards, part_of, n_parts, task):
                 advance(1)
                 yield result
 

@@ -74,7 +74,7 @@ class SubsetShard:
 
 
 @dataclass(frozen=True, eq=False)
-class Joined:
+class JoinedShard:
     """Several shards as one."""
 
     sources: Sequence[Shard]
@@ -94,11 +94,11 @@ class Joined:
         return np.concatenate([source.column(name) for source in self.sources])
 
     def with_texts(self) -> Shard:
-        return Joined([source.with_texts() for source in self.sources])
+        return JoinedShard([source.with_texts() for source in self.sources])
 
 
 @dataclass(frozen=True, eq=False)
-class Adapted:
+class MappedShard:
     """A shard whose bags pass through ``change`` as they are loaded.
 
     ``change`` keeps the bags and their order. `column` sees only the source's columns.
@@ -138,4 +138,4 @@ def split(shards: Iterable[Shard], max_bags: int) -> list[Shard]:
 
 def coalesce(shards: Iterable[Shard], max_bytes: int) -> list[Shard]:
     """Join neighbours for as long as they stay within ``max_bytes``."""
-    return [Joined(bundle) for bundle in bundles(shards, max_bytes)]
+    return [JoinedShard(bundle) for bundle in bundles(shards, max_bytes)]

@@ -34,7 +34,7 @@ _MALLOC_SETTINGS = {
 
 
 @contextmanager
-def source_of_workers(*, for_models: bool) -> Iterator[dict[str, object]]:
+def fork_server(*, for_models: bool) -> Iterator[dict[str, object]]:
     """Start the fork server, unless an outer block has, and yield a LocalCluster's configuration.
 
     ``for_models`` has it import the libraries for fitting too.

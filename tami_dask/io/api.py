@@ -17,12 +17,11 @@ from tami_dask.io.destinations import layout_for, load_source, write_source
 from tami_dask.io.files import Files, locations_in
 from tami_dask.io.formats.arrays import is_text_bag
 from tami_dask.io.formats.batches import ReadOptions
-from tami_dask.io.layout import Layout
 from tami_dask.io.matching import as_dict, ids_in_index
-from tami_dask.io.sources import BagsInMemory, Source, check_is_bags
+from tami_dask.io.sources import BagsInMemory, Layout, Source, check_is_bags
 from tami_dask.store.places import Location, place_of
 from tami_dask.store.publishing import Destination
-from tami_dask.text.options import TextOptions
+from tami_dask.text.features import TextOptions
 
 
 def read_bags(

@@ -12,9 +12,8 @@ from tami_dask.io.files import Files
 from tami_dask.io.first_pass import ExistingStore, FirstPass, duplicate_id_error, read_source
 from tami_dask.io.formats.registry import Input
 from tami_dask.io.grouping import hash_ids, search_hashes
-from tami_dask.io.layout import Layout
 from tami_dask.io.second_pass import write_shards
-from tami_dask.io.sources import Identity, Source
+from tami_dask.io.sources import Identity, Layout, Source
 from tami_dask.store.digests import json_digest
 from tami_dask.store.metadata import FORMAT_VERSION, read_manifest
 from tami_dask.store.places import Place

@@ -18,12 +18,10 @@ from tami_dask.io.formats.batches import NO_COLUMN, Piece, ReadOptions, Request
 from tami_dask.io.formats.c45 import names_file_of
 from tami_dask.io.formats.column_names import is_among, is_position
 from tami_dask.io.formats.registry import FORMATS, Input, unpacked_bytes
-from tami_dask.io.groups import no_such_groups
 from tami_dask.io.inputs import STORE, find_inputs
-from tami_dask.io.labels import LabelTable
-from tami_dask.io.layout import Layout
+from tami_dask.io.labels import LabelTable, no_such_groups
 from tami_dask.io.messages import MessageLog, with_messages
-from tami_dask.io.sources import Identity, Source, batches_of_shard
+from tami_dask.io.sources import Identity, Layout, Source, batches_of_shard
 from tami_dask.store.digests import file_digest, json_digest
 from tami_dask.store.places import Location, Place, place_of
 from tami_dask.store.results import BagStore

@@ -21,7 +21,7 @@ from tami_dask.data.errors import InputError, Message, notify
 from tami_dask.data.schema import Roles, Schema
 from tami_dask.engine.corpus import Corpus
 from tami_dask.engine.engine import Engine
-from tami_dask.engine.shards import Adapted, Shard
+from tami_dask.engine.shards import MappedShard, Shard
 from tami_dask.io.blocks import Block, BlockMeta, BlockReader, RoundingCheck
 from tami_dask.io.files import Files, WorkItem, pack_into_tasks
 from tami_dask.io.formats.batches import Piece, ReadOptions
@@ -33,11 +33,10 @@ from tami_dask.io.grouping import (
     too_large_message,
 )
 from tami_dask.io.labels import LabelTable
-from tami_dask.io.layout import Layout
 from tami_dask.io.messages import MessageLog, with_messages
-from tami_dask.io.sources import Source
+from tami_dask.io.sources import Layout, Source
 from tami_dask.store.places import LocalPath, Place
-from tami_dask.text.options import TextOptions
+from tami_dask.text.features import TextOptions
 
 _SMALLEST_BLOCK_BYTES = 2**20
 
@@ -89,7 +88,9 @@ def read_source(
     group = next((found.group for found in roles if found.group), None)
     runs = Corpus(merger.shards(), replace(schema, roles=replace(schema.roles, group=group)))
     if not meta.has_ids:
-        runs = runs.with_positions().adapted(partial(_numbered, existing.n_bags if existing else 0))
+        runs = runs.with_positions().map_blocks(
+            partial(_numbered, existing.n_bags if existing else 0)
+        )
     return FirstPass(runs, saved, meta, places, bag_index, tables, source.options, log)
 
 
@@ -235,7 +236,9 @@ class SchemaMerger:
         return [
             shard
             if self.first.is_raw_text or found == self.schema
-            else Adapted(shard, partial(_conform, replace(self.schema, feature_names=None), order))
+            else MappedShard(
+                shard, partial(_conform, replace(self.schema, feature_names=None), order)
+            )
             for shard, found, order in self._blocks
         ]
 

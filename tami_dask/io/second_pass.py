@@ -16,12 +16,10 @@ from tami_dask.engine.shards import Shard
 from tami_dask.io.first_pass import FirstPass
 from tami_dask.io.formats.batches import NO_COLUMN, ReadOptions
 from tami_dask.io.grouping import check_sizes, locating_errors, shard_grouped, shard_scattered
-from tami_dask.io.groups import MixedGroups
-from tami_dask.io.labels import LabelTable, Matches
-from tami_dask.io.layout import Layout
+from tami_dask.io.labels import LabelTable, Matches, MixedGroups
 from tami_dask.io.leakage import LeakageStats
 from tami_dask.io.messages import with_messages
-from tami_dask.io.sources import with_stored_columns
+from tami_dask.io.sources import Layout, with_stored_columns
 from tami_dask.store.results import Written
 from tami_dask.text.features import with_features
 

@@ -1,17 +1,18 @@
-"""The interface of a source of bags, and its implementation for bags in memory."""
+"""What is ingested: a source of bags, such as those in memory, and the layout that they get."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 
-from tami_dask.data.bags import Bags
+from tami_dask.data.bags import BLOCK_BYTES, Bags
+from tami_dask.data.checks import check_choice
 from tami_dask.data.classes import spell_all
 from tami_dask.data.errors import InputError, Message
-from tami_dask.data.schema import Schema
+from tami_dask.data.schema import Schema, TextSettings
 from tami_dask.engine.corpus import Corpus, open_store
 from tami_dask.engine.engine import Engine
 from tami_dask.engine.scratch import Scratch
@@ -22,6 +23,33 @@ from tami_dask.io.labels import LabelTable
 from tami_dask.io.matching import ids_in_index, in_order_of, in_order_of_ids, is_keyed, without_ids
 from tami_dask.io.messages import MessageLog
 from tami_dask.store.places import Place
+from tami_dask.text.features import TextOptions
+
+
+@dataclass(frozen=True)
+class Layout:
+    """The dtype, sparsity, shard size and text settings that bags are stored with.
+
+    ``like`` is the schema of the model that the bags are for, or of the store that they join. It
+    supplies the settings that are None.
+    """
+
+    dtype: str | None = None
+    sparse: bool | None = None
+    shard_bytes: int = BLOCK_BYTES
+    text: TextOptions = field(default_factory=TextOptions)
+    like: Schema | None = None
+
+    def __post_init__(self) -> None:
+        check_choice("dtype", self.value_type, ["float32", "float64"])
+
+    @property
+    def value_type(self) -> str:
+        return self.dtype or (self.like.dtype if self.like else "float32")
+
+    @cached_property
+    def text_settings(self) -> TextSettings:
+        return self.text.settings(self.like.text if self.like else None)
 
 
 class Source(ABC):

@@ -30,7 +30,7 @@ from tami_dask.io.api import as_corpus
 from tami_dask.io.matching import check_in_order, is_keyed
 from tami_dask.methods.preprocessing import scaled, with_idf, with_scales
 from tami_dask.methods.training_set import TrainingSet
-from tami_dask.text.weighting import weighted
+from tami_dask.text.features import weighted
 
 
 @runtime_checkable
@@ -140,7 +140,7 @@ class FittedEmbedding(BaseEstimator, ABC):
         if corpus.schema.dtype == "float32" and self.could_be_float32():
             dtype = "float32"
         schema = replace(self.schema_, dtype=dtype, sparse=corpus.schema.sparse)
-        return corpus.adapted(partial(_conform, corpus.schema, schema, order), schema)
+        return corpus.map_blocks(partial(_conform, corpus.schema, schema, order), schema)
 
     def blocks_of(self, corpus: Corpus, block_bytes: int, more_per_bag: int = 0) -> list[Shard]:
         """The shards, cut so that their vectors and ``more_per_bag`` bytes a bag fit in a block."""

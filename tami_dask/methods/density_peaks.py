@@ -17,7 +17,7 @@ from tami_dask.engine.corpus import Corpus
 from tami_dask.engine.engine import Engine
 from tami_dask.engine.sampling import sample_positions
 from tami_dask.engine.scratch import Scratch
-from tami_dask.engine.shards import Adapted, Shard, split
+from tami_dask.engine.shards import MappedShard, Shard, split
 from tami_dask.kernels.density import gaussian, nearest_denser
 from tami_dask.kernels.distances import descending_order
 from tami_dask.kernels.references import distance_tiles, distances_to
@@ -252,7 +252,7 @@ def approximate_peaks(
     positions, scores, exact = np.empty(0, dtype=np.int64), np.empty(0), np.empty(0)
     for _ in range(MOST_ROUNDS):
         bounded = [
-            Adapted(shard, partial(_add_columns, columns))
+            MappedShard(shard, partial(_add_columns, columns))
             for shard, columns in zip(points.shards, saved, strict=True)
         ]
         next_pass = partial(_tighten, engine.scratch, per_round, candidates)

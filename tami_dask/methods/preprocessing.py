@@ -11,7 +11,7 @@ from tami_dask.engine.corpus import Corpus
 from tami_dask.engine.engine import Engine
 from tami_dask.engine.shards import Shard
 from tami_dask.kernels.rows import Moments
-from tami_dask.text.weighting import frequencies, inverse_frequencies, weighted
+from tami_dask.text.features import frequencies, inverse_frequencies, weighted
 
 _MOST_DECIDING, _DECIDING_SHARE, _TIMES_AS_WIDE = 5, 0.95, 20
 """Up to 5 features dominate if they have 95% of the variance, each 20 times a typical spread."""
@@ -29,7 +29,7 @@ def with_idf(corpus: Corpus, engine: Engine) -> tuple[Corpus, Array | None]:
     counted = engine.map("idf", frequencies, corpus.shards)
     idf = inverse_frequencies(counted, schema.n_features).astype(schema.dtype)
     # Saved, so that each shard's handle does not carry a copy.
-    return corpus.adapted(partial(_weigh, engine.scratch.save(Bags.of_rows(idf[None])))), idf
+    return corpus.map_blocks(partial(_weigh, engine.scratch.save(Bags.of_rows(idf[None])))), idf
 
 
 def _weigh(idf: Shard, bags: Bags) -> Bags:
@@ -42,7 +42,7 @@ def with_scales(corpus: Corpus, engine: Engine) -> tuple[Corpus, Array]:
         raise InputError("scale_instances is for numbers. Hashed text is weighted by its IDF.")
     variances = engine.add_up("scaling", _moments, corpus.shards).variances
     scales = np.sqrt(np.where(variances > 0, variances, 1.0))
-    return corpus.adapted(partial(scaled, scales)), scales
+    return corpus.map_blocks(partial(scaled, scales)), scales
 
 
 def scaled(scales: Array, bags: Bags) -> Bags:

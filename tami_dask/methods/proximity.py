@@ -10,7 +10,7 @@ from tami_dask.data.bags import BLOCK_BYTES, Array, Bags
 from tami_dask.data.schema import Schema
 from tami_dask.engine.corpus import Corpus
 from tami_dask.engine.engine import Engine
-from tami_dask.engine.shards import Joined
+from tami_dask.engine.shards import JoinedShard
 from tami_dask.kernels.references import average_hausdorff, nearest_squared
 
 TABLE = "nearest"
@@ -25,7 +25,7 @@ def with_table(corpus: Corpus, engine: Engine) -> Corpus:
     """The corpus with the columns `TABLE` and `FIRST_ROW`, if it is small enough for them."""
     if corpus.nbytes > BLOCK_BYTES:
         return corpus
-    for name, values in engine.apply("distances", _table, Joined(corpus.shards)).items():
+    for name, values in engine.apply("distances", _table, JoinedShard(corpus.shards)).items():
         corpus = corpus.with_column(name, values)
     return corpus
 

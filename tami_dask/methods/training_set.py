@@ -13,7 +13,7 @@ from tami_dask.data.classes import NO_CLASS, Classes, encode_labels, spell, spel
 from tami_dask.data.errors import InputError, listed, notify
 from tami_dask.engine.corpus import Corpus
 from tami_dask.engine.engine import Engine
-from tami_dask.engine.shards import Joined, MemoryShard
+from tami_dask.engine.shards import JoinedShard, MemoryShard
 from tami_dask.io.matching import in_order_of
 
 
@@ -77,7 +77,7 @@ class TrainingSet:
 
     def in_memory(self) -> "TrainingSet":
         """The same bags, loaded as a single block."""
-        block = MemoryShard(Joined(self.corpus.shards).load())
+        block = MemoryShard(JoinedShard(self.corpus.shards).load())
         return replace(self, corpus=self.corpus.with_shards([block]))
 
     def classes_of(self, test: Corpus, engine: Engine) -> "TrainingSet":

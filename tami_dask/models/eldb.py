@@ -231,7 +231,7 @@ class ELDB(SVMModel):
 
 def _with_only(columns: Sequence[int], vectors: Corpus) -> Corpus:
     schema = replace(vectors.schema, n_features=len(columns))
-    return vectors.adapted(partial(_only, columns), schema)
+    return vectors.map_blocks(partial(_only, columns), schema)
 
 
 def _only(columns: Sequence[int], vectors: Bags) -> Bags:
@@ -282,7 +282,7 @@ class DiscriminativeBags(BagEmbedding):
 
     def _fit(self, corpus: Corpus, engine: Engine, seed: int) -> None:
         if self.distance == "means":
-            corpus = corpus.adapted(_as_means)
+            corpus = corpus.map_blocks(_as_means)
         base, stream = base_and_stream(targets_of(corpus, engine), self.alpha, seed)
         size = SampleSize(self.sample_size, SAMPLE_SIZE, least=FEWEST_BAGS)
         references = sample_bags(corpus.at(base), size, seed, engine)

@@ -11,7 +11,7 @@ from tami_dask.data.bags import Array, Bags, Matrix, as_dense
 from tami_dask.data.errors import notify
 from tami_dask.engine.corpus import Corpus
 from tami_dask.engine.engine import Engine
-from tami_dask.engine.shards import Joined
+from tami_dask.engine.shards import JoinedShard
 from tami_dask.kernels.references import distance_tiles
 from tami_dask.solvers.problem import LinearModel, Problem
 
@@ -33,9 +33,9 @@ def solve_exactly(
     needed = 8 * vectors.nbytes + 2 * state_bytes
     engine.require_memory(needed, "The exact solver", "set solver=incremental")
     if gamma is not None:
-        return engine.apply("svm", partial(_solve_rbf, problem, gamma), Joined(vectors.shards))
+        return engine.apply("svm", partial(_solve_rbf, problem, gamma), JoinedShard(vectors.shards))
     classifier, converged = engine.apply(
-        "svm", partial(_solve_linear, problem), Joined(vectors.shards)
+        "svm", partial(_solve_linear, problem), JoinedShard(vectors.shards)
     )
     if not converged:
         notify(

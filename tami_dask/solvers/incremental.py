@@ -18,7 +18,7 @@ from tami_dask.data.errors import notify
 from tami_dask.engine.corpus import Corpus
 from tami_dask.engine.engine import Engine
 from tami_dask.engine.sampling import generator
-from tami_dask.engine.shards import Joined, Shard
+from tami_dask.engine.shards import JoinedShard, Shard
 from tami_dask.kernels.rows import times
 from tami_dask.solvers.mixed import MixedVectors
 from tami_dask.solvers.problem import LinearModel, Problem
@@ -136,7 +136,7 @@ Weights = Mapping[int, Array]
 
 
 def count_lanes(blocks: Sequence[Shard]) -> int:
-    return min(max(Joined(blocks).n_bags // FEWEST_BAGS_PER_LANE, 1), MOST_LANES, len(blocks))
+    return min(max(JoinedShard(blocks).n_bags // FEWEST_BAGS_PER_LANE, 1), MOST_LANES, len(blocks))
 
 
 @dataclass(frozen=True, eq=False)
@@ -157,7 +157,7 @@ class Epoch:
         weights = np.array(list(self.weights.values()))
         for number, block in enumerate(lane):
             self._learn(weights, block.load(), self.seed + number)
-        return weights * (Joined(lane).n_bags / self.n_bags)
+        return weights * (JoinedShard(lane).n_bags / self.n_bags)
 
     def _learn(self, weights: Array, features: Bags, seed: int) -> None:
         from sklearn.linear_model import SGDClassifier

@@ -15,7 +15,7 @@ from tami_dask.engine.corpus import Corpus
 from tami_dask.engine.engine import Engine
 from tami_dask.engine.executors import one_blas_thread
 from tami_dask.engine.shards import Shard
-from tami_dask.engine.sorting import mix
+from tami_dask.engine.shuffle import mix
 from tami_dask.solvers.problem import LinearModel, Problem
 from tami_dask.solvers.rbf import Nystroem
 

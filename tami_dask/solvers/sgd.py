@@ -20,7 +20,7 @@ from tami_dask.data.schema import Schema
 from tami_dask.engine.corpus import Corpus
 from tami_dask.engine.engine import Engine
 from tami_dask.engine.sampling import generator
-from tami_dask.engine.shards import Joined, Shard
+from tami_dask.engine.shards import JoinedShard, Shard
 from tami_dask.solvers.mixed import MixedVectors
 from tami_dask.solvers.problem import LinearModel, Problem
 from tami_dask.solvers.rbf import Nystroem
@@ -47,7 +47,7 @@ def _train(
     mixed: MixedVectors, problem: Problem, positives: list[int], n_passes: int, engine: Engine
 ) -> Array:
     """The weights of each of ``positives`` against the rest. A pass is a task and a checkpoint."""
-    n_bags = Joined(mixed.blocks).n_bags
+    n_bags = JoinedShard(mixed.blocks).n_bags
     # With one seed, `Incremental` would take the blocks in the same order in every pass.
     seeds = generator(problem.seed, "passes").integers(2**31, size=n_passes).tolist()
     steps = mixed.first_step * np.linspace(1, 0, n_passes + 1) ** 2

@@ -1,10 +1,95 @@
-"""Bags of raw text as bags of features."""
+"""Text to rows of features: the user's options, hashing, and the TF-IDF weights of hashed counts.
+
+Hashing needs no vocabulary, and so no pass over the corpus. A store holds raw counts; ``fit``
+learns their weights from its training bags. The alternative to hashing is in ``encoder``.
+"""
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
+import pyarrow as pa
+from scipy import sparse
 
-from tami_dask.data.bags import Array, Bags, Matrix, text_buffers
-from tami_dask.data.errors import notify
+from tami_dask.data.bags import Array, Bags, Matrix, csr, text_buffers
+from tami_dask.data.checks import check_choice, check_count
+from tami_dask.data.errors import InputError, notify
 from tami_dask.data.schema import TextSettings
+from tami_dask.text.splitting import UNITS
+
+DEFAULT_WIDTH = 2**18
+_WIDEST = 2**24
+_LONGEST_NGRAM = 10
+
+Ngrams = int | str | tuple[int, int]
+"""``3`` is 1 to 3; ``"2-3"`` and ``(2, 3)`` are 2 to 3."""
+
+
+@dataclass(frozen=True)
+class TextOptions:
+    """The user's options for text. None keeps the default, or what a model or store has."""
+
+    split: str | None = None
+    hash_width: int | str | None = None
+    word_ngrams: Ngrams | None = None
+    char_ngrams: Ngrams | None = None
+    encoder: str | None = None
+    keep_text: bool | None = None
+
+    def __post_init__(self) -> None:
+        if self.split is not None:
+            check_choice("--split", self.split, [*UNITS, "none"])
+        kinds = self.word_ngrams, self.char_ngrams, self.encoder
+        if sum(kind is not None for kind in kinds) > 1:
+            raise InputError("Give only one of --word-ngrams, --char-ngrams and --encoder.")
+        if self.encoder is not None and self.hash_width is not None:
+            raise InputError("--hash-width does not apply to an --encoder. Leave one out.")
+
+    def settings(self, inherited: TextSettings | None = None) -> TextSettings:
+        """Apply the options to the ``inherited`` settings of a model or store, or to defaults."""
+        settings = inherited or TextSettings(DEFAULT_WIDTH)
+        hashing = self.hash_width, self.word_ngrams, self.char_ngrams
+        changes: dict[str, Any] = {}
+        if settings.encoder and hashing != (None, None, None):
+            settings = TextSettings(DEFAULT_WIDTH, split=settings.split)
+        if self.hash_width is not None:
+            changes["width"] = _parse_width(self.hash_width)
+        for analyzer, ngrams in ("word", self.word_ngrams), ("char", self.char_ngrams):
+            if ngrams is not None:
+                changes |= {"analyzer": analyzer, "ngrams": _parse_ngrams(analyzer, ngrams)}
+        if self.encoder is not None:
+            from tami_dask.text.encoder import describe_encoder
+
+            settings = replace(describe_encoder(str(self.encoder), inherited), split=settings.split)
+        if self.split is not None:
+            changes["split"] = None if self.split == "none" else self.split
+        if self.keep_text is not None:
+            changes["keeps_text"] = bool(self.keep_text)
+        return replace(settings, **changes)
+
+
+def _parse_width(width: Any) -> int:
+    if written := re.fullmatch(r"(?:2\^|2\*\*)(\d{1,3})|(\d{1,30})", str(width)):
+        width = 2 ** int(written[1]) if written[1] else int(written[2])
+    check_count("--hash-width", width, least=2)
+    if width > _WIDEST:
+        raise InputError(f"--hash-width is {width:,} columns, but at most 2^24 are supported.")
+    return int(width)
+
+
+def _parse_ngrams(analyzer: str, ngrams: Ngrams) -> tuple[int, int]:
+    spelled = "-".join(map(str, ngrams)) if isinstance(ngrams, tuple | list) else str(ngrams)
+    written = re.fullmatch(r"(?:(\d\d?)-)?(\d\d?)", spelled)
+    shortest, longest = (int(written[1] or 1), int(written[2])) if written else (0, 0)
+    if not 1 <= shortest <= longest <= _LONGEST_NGRAM:
+        raise InputError(
+            f"--{analyzer}-ngrams must be a length up to {_LONGEST_NGRAM}, such as 3 for 1 to 3, "
+            f"or a range such as 2-3, not {ngrams!r}."
+        )
+    return shortest, longest
+
 
 _SCRIPT_SAMPLE_BYTES = 2**16
 
@@ -17,8 +102,6 @@ def with_features(bags: Bags, settings: TextSettings, dtype: str) -> Bags:
 
         rows = encode(bags.texts, settings, dtype)
     else:
-        from tami_dask.text.hashing import hash_counts
-
         assert settings.analyzer
         assert settings.ngrams
         rows = hash_counts(bags.texts, settings.width, settings.analyzer, settings.ngrams, dtype)
@@ -51,3 +134,51 @@ def _lacks_spaces(bags: Bags) -> bool:
     points = np.frombuffer(sample.encode("utf-32-le"), np.uint32)
     unspaced = ((points >= 0x3040) & (points <= 0x9FFF)) | ((points >= 0xE00) & (points <= 0xE7F))
     return bool(unspaced.sum() > 0.3 * len(points))
+
+
+def hash_counts(
+    texts: pa.Array, width: int, analyzer: str, ngrams: tuple[int, int], dtype: str
+) -> sparse.csr_array:
+    """Count each text's n-grams, as ``HashingVectorizer(alternate_sign=False, norm=None)`` does."""
+    from tami_dask.kernels.tokens import count_ngrams  # numba is slow to import.
+
+    utf8, offsets = text_buffers(texts)
+    counts, columns, indptr = count_ngrams(utf8, offsets, width, ngrams, words=analyzer == "word")
+    return csr(counts.astype(dtype), columns, indptr, width)
+
+
+Frequencies = tuple[int, Array, Array]
+"""A number of instances, the columns that they use, and how many of them use each."""
+
+
+def frequencies(bags: Bags) -> Frequencies:
+    """The document frequencies of a block of hashed bags, in which a document is an instance."""
+    counts: Any = bags.instances
+    df = np.bincount(counts.indices)
+    columns = np.flatnonzero(df)
+    return counts.shape[0], columns, df[columns]
+
+
+def inverse_frequencies(blocks: Iterable[Frequencies], width: int) -> Array:
+    """The weight of each column, ``1 + ln((1 + N) / (1 + df))``, from all blocks' frequencies."""
+    n_instances, df = 0, np.zeros(width, dtype=np.int64)
+    for count, columns, block_df in blocks:
+        n_instances += count
+        df[columns] += block_df
+    if not df.any():
+        raise InputError(
+            "No text has a token, so the bags cannot be told apart. A word needs two letters or "
+            "digits: check --text-column, or for symbols and single letters use --char-ngrams 1-3."
+        )
+    return 1 + np.log((1 + n_instances) / (1 + df))
+
+
+def weighted(bags: Bags, idf: Array) -> Bags:
+    """The bags with each count ``tf`` as ``(1 + ln tf) · idf``, and each row scaled to length 1."""
+    counts: Any = bags.instances
+    values = (1 + np.log(counts.data)) * idf[counts.indices].astype(counts.dtype, copy=False)
+    lengths = np.diff(counts.indptr)
+    filled = np.flatnonzero(lengths)
+    norms = np.sqrt(np.add.reduceat(np.square(values, dtype=np.float64), counts.indptr[filled]))
+    values /= np.repeat(norms.astype(values.dtype), lengths[filled])
+    return replace(bags, instances=csr(values, counts.indices, counts.indptr, counts.shape[1]))

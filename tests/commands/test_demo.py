@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 
 from tami_dask import load_model, open_store
-from tami_dask.commands.demo import digit_bags
-from tami_dask.commands.demo_command import WARM_UP
+from tami_dask.commands.demo import WARM_UP
+from tami_dask.commands.digits import digit_bags
 
 
 def test_training_and_test_bags_share_no_image():

@@ -252,7 +252,7 @@ def test_representatives_texts_are_those_of_their_features():
 
 def test_blocks_that_lost_their_texts_give_none():
     corpus, _ = read_bags(TEXTS, hash_width=512)
-    bare = corpus.adapted(lambda bags: replace(bags, texts=None))
+    bare = corpus.map_blocks(lambda bags: replace(bags, texts=None))
     assert TAMI().fit(bare).representative_texts_ is None
 
 

@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 
 from tami_dask import Auto, BagClassifier, SimpleMI
-from tami_dask.commands import runs
+from tami_dask.commands import workspace
 from tami_dask.engine import checkpoints, executors
 from tami_dask.engine.engine import Engine
 from tami_dask.engine.scratch import Scratch
@@ -68,7 +68,7 @@ class Rig:
 
     def use_small_blocks(self):
         """So that small data takes the ways of large data."""
-        self.monkeypatch.setattr(runs, "Engine", partial(Engine, block_bytes=2000))
+        self.monkeypatch.setattr(workspace, "Engine", partial(Engine, block_bytes=2000))
         self.monkeypatch.setattr(text_files, "CHUNK_BYTES", 6_000)
 
     def command(self, name):

@@ -8,7 +8,7 @@ import pytest
 from tami_dask import JobError
 from tami_dask.engine.clusters import Resources, open_executor
 from tami_dask.engine.progress import Progress
-from tami_dask.engine.workers import source_of_workers
+from tami_dask.engine.workers import fork_server
 from tests.support.cluster_processes import is_alive, wait_for
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="only Linux forks its workers")
@@ -26,8 +26,8 @@ def test_blocks_share_a_server_that_ends_with_them_and_the_next_gets_a_new_one(m
     for key in "one", "another":
         monkeypatch.setenv("SOME_KEY", key)
         before = dict(os.environ)
-        with source_of_workers(for_models=False) as config:
-            with source_of_workers(for_models=True):
+        with fork_server(for_models=False) as config:
+            with fork_server(for_models=True):
                 assert "MALLOC_ARENA_MAX" not in os.environ
             wait_for(servers, "the server")
             (server,) = servers()
@@ -40,7 +40,7 @@ def test_blocks_share_a_server_that_ends_with_them_and_the_next_gets_a_new_one(m
 
 def test_workers_are_spawned_if_no_socket_can_be_made(monkeypatch, tmp_path):
     monkeypatch.setattr("multiprocessing.util.get_temp_dir", lambda: str(tmp_path / ("x" * 120)))
-    with source_of_workers(for_models=False) as config:
+    with fork_server(for_models=False) as config:
         assert METHOD not in config
 
 

@@ -16,7 +16,7 @@ from tami_dask.io.destinations import load_source, write_source
 from tami_dask.io.files import Files
 from tami_dask.io.formats import text_files
 from tami_dask.io.formats.batches import ReadOptions
-from tami_dask.io.layout import Layout
+from tami_dask.io.sources import Layout
 from tami_dask.store.places import LocalPath
 from tami_dask.store.publishing import Destination
 from tami_dask.store.results import BagStore

@@ -1,7 +1,7 @@
 import pytest
 
 from tami_dask import ELDB, MILES, BagClassifier, InputError
-from tami_dask.commands.commands import METHOD_NAMES
+from tami_dask.commands.base import METHOD_NAMES
 from tami_dask.models.registry import METHODS, build_models, settings_of
 
 

@@ -36,7 +36,7 @@ def test_a_check_outlives_a_lost_worker_and_names_a_lost_scheduler(rig):
 
     with Client(cluster.address, timeout=5) as client:
         connection = Connection(client, 5, lambda: None)
-        connection.ask(ask_unreachable_worker)
+        connection.run_check(ask_unreachable_worker)
         assert len(answers) == 2
         with pytest.raises(JobError, match="The scheduler was lost"):
-            connection.ask(ask_dead_scheduler)
+            connection.run_check(ask_dead_scheduler)

@@ -5,7 +5,7 @@ from sklearn.model_selection import StratifiedKFold
 from sklearn.svm import LinearSVC
 
 from tami_dask import TAMI, BagClassifier, Notice, ingest
-from tami_dask.commands.demo import digit_bags
+from tami_dask.commands.digits import digit_bags
 from tami_dask.data.bags import Bags
 from tami_dask.data.schema import Schema
 from tami_dask.engine.corpus import Corpus

@@ -9,7 +9,7 @@ import pytest
 import zarr
 
 from tami_dask import BagClassifier, InputError, ingest, open_store
-from tami_dask.commands.inspect import verify
+from tami_dask.commands.verify import verify
 from tami_dask.engine.clusters import Resources
 from tami_dask.engine.progress import Progress
 from tami_dask.store.records import read_array, write_array

@@ -15,7 +15,7 @@ from sklearn.utils import murmurhash3_32
 
 from tami_dask import TAMI, BagClassifier, InputError, Notice, ingest, load_model, read_bags
 from tami_dask.kernels import tokens
-from tami_dask.text.hashing import hash_counts
+from tami_dask.text.features import hash_counts
 from tests.helpers import assert_same_bags, dense, text_bags, texts_by_id, write_json_lines
 from tests.text.tiny_models import arrow
 

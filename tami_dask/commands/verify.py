@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from tami_dask.commands.commands import Utility
+from tami_dask.commands.base import Utility
 from tami_dask.commands.options import Computing
 from tami_dask.data.errors import DamagedDataError
 

@@ -24,7 +24,7 @@ from tami_dask.engine.executors import Result
 from tami_dask.engine.sampling import KEY_RANGE, random_keys
 from tami_dask.engine.scratch import Scratch
 from tami_dask.engine.serialization import dumps, loads
-from tami_dask.engine.shards import Adapted, Joined, MemoryShard, Shard
+from tami_dask.engine.shards import JoinedShard, MappedShard, MemoryShard, Shard
 from tami_dask.store.digests import bytes_digest
 from tami_dask.store.records import Blob
 
@@ -71,7 +71,7 @@ def mix(
     engine: _Engine, corpus: Corpus, seed: int, block_bytes: int, finish: Callable[[Bags], Bags]
 ) -> list[Shard]:
     """Save the bags in a random order, each block passed through ``finish``."""
-    keyed = corpus.with_positions().adapted(partial(_add_random_keys, seed))
+    keyed = corpus.with_positions().map_blocks(partial(_add_random_keys, seed))
     return sort_by_key(engine, "mixing", keyed, KEY_RANGE, block_bytes, finish)
 
 
@@ -90,7 +90,7 @@ def sort_by_key(
     """
     everything = _Bucket(0, key_range, list(corpus.shards))
     buckets = _shuffle(engine, stage, everything, _keys, partial(_count_for_blocks, block_bytes))
-    views = [Adapted(_joined(bucket.shards), _sorted) for bucket in buckets]
+    views = [MappedShard(_joined(bucket.shards), _sorted) for bucket in buckets]
     blocks = engine.persist(stage, finish, views)
     _discard(buckets)
     return blocks
@@ -131,7 +131,7 @@ def _count_for_parts(bucket: _Bucket) -> int:
 
 def _count_for_blocks(block_bytes: int, bucket: _Bucket) -> int:
     """Into how many buckets to divide one, so that each fits in a block."""
-    nbytes = Joined(bucket.shards).nbytes
+    nbytes = JoinedShard(bucket.shards).nbytes
     if nbytes <= block_bytes:
         return 1
     # A margin, so that an unlucky bucket seldom needs a round of its own.
@@ -156,7 +156,7 @@ def _shuffle(
         for bucket, narrower in divisions:
             assign = partial(_assign_buckets, keys_of, [target.low for target in narrower])
             for shards in bundles(bucket.shards, engine.block_bytes):
-                views.append(Adapted(_joined(shards), assign))
+                views.append(MappedShard(_joined(shards), assign))
                 targets.append(narrower)
         written = engine.map(stage, partial(_save_pieces, engine.scratch), views)
         for pieces, narrower in zip(written, targets, strict=True):
@@ -223,7 +223,7 @@ class _Piece:
         return self
 
 
-class _JoinedPieces(Joined):
+class _JoinedPieces(JoinedShard):
     """Reads several pieces at once, since in an object store each is a request."""
 
     def load(self) -> Bags:
@@ -233,7 +233,7 @@ class _JoinedPieces(Joined):
 
 def _joined(shards: Sequence[Shard]) -> Shard:
     is_remote = isinstance(shards[0], _Piece) and not shards[0].file.path.local
-    return _JoinedPieces(shards) if is_remote else Joined(shards)
+    return _JoinedPieces(shards) if is_remote else JoinedShard(shards)
 
 
 def _discard(buckets: Iterable[_Bucket], but: Iterable[_Bucket] = ()) -> None:

@@ -31,8 +31,8 @@ from tami_dask.commands.options import (
 
 if TYPE_CHECKING:
     from tami_dask.commands.display import LogDisplay
-    from tami_dask.commands.runs import Data, Workspace
     from tami_dask.commands.tables import TableOutput
+    from tami_dask.commands.workspace import Data, Workspace
     from tami_dask.models.base import BagModel
     from tami_dask.store.metadata import Kind
     from tami_dask.store.places import Place

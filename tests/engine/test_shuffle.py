@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from tami_dask.data.bags import Bags, offsets_of
 from tami_dask.data.errors import DamagedDataError
 from tami_dask.data.schema import Schema
-from tami_dask.engine import sorting
+from tami_dask.engine import shuffle
 from tami_dask.engine.checkpoints import Checkpoints, forget_damaged
 from tami_dask.engine.corpus import Corpus
 from tami_dask.engine.dask_executor import DaskExecutor
@@ -17,7 +17,7 @@ from tami_dask.engine.engine import Engine
 from tami_dask.engine.executors import InProcess
 from tami_dask.engine.scratch import Scratch
 from tami_dask.engine.shards import MemoryShard, split
-from tami_dask.engine.sorting import mix, sort_by_key
+from tami_dask.engine.shuffle import mix, sort_by_key
 from tests.helpers import flip_bit
 
 
@@ -62,14 +62,14 @@ def test_mixing_spreads_sorted_bags_and_ignores_the_shard_layout():
 
 
 def test_mixing_through_files_gives_the_blocks_of_mixing_in_memory(tmp_path, monkeypatch):
-    monkeypatch.setattr(sorting, "FAN_OUT", 3)  # Some buckets take more rounds than others.
+    monkeypatch.setattr(shuffle, "FAN_OUT", 3)  # Some buckets take more rounds than others.
     corpus = corpus_of(Bags.of_rows(np.arange(900.0)[:, None]), 100)
     expected = mix(Engine(), corpus, 0, 4000, unchanged)
     found = mix(Engine(scratch=Scratch(tmp_path), block_bytes=4000), corpus, 0, 4000, unchanged)
     assert [s.load().instances.tolist() for s in found] == [
         s.load().instances.tolist() for s in expected
     ]
-    assert len(list(tmp_path.iterdir())) == len(found) > sorting.FAN_OUT
+    assert len(list(tmp_path.iterdir())) == len(found) > shuffle.FAN_OUT
 
 
 N_PARTS = 30
@@ -90,7 +90,7 @@ def regroup(engine):
 @pytest.mark.parametrize("fan_out", [2, 6, N_PARTS])
 @pytest.mark.parametrize("where", ["memory", "disk", "cluster", "s3"])
 def test_parts_come_in_order_and_leave_no_file(request, tmp_path, monkeypatch, where, fan_out):
-    monkeypatch.setattr(sorting, "REGROUP_FAN_OUT", fan_out)
+    monkeypatch.setattr(shuffle, "REGROUP_FAN_OUT", fan_out)
     folder = request.getfixturevalue("s3") if where == "s3" else tmp_path
     executor = InProcess()
     if where == "cluster":

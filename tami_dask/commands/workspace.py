@@ -19,8 +19,8 @@ from tami_dask.io.destinations import write_temporary
 from tami_dask.io.files import Files
 from tami_dask.io.formats.batches import NO_COLUMN, ReadOptions
 from tami_dask.io.formats.column_names import is_among
-from tami_dask.io.groups import no_such_groups
-from tami_dask.io.layout import Layout
+from tami_dask.io.labels import no_such_groups
+from tami_dask.io.sources import Layout
 from tami_dask.store.metadata import is_zarr
 from tami_dask.store.places import Place, place_of
 from tami_dask.store.results import BagStore, model_digest

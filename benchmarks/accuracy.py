@@ -75,10 +75,10 @@ def compare_lanes(n_bags: int = 1_000_000, n_words: int = 2**18) -> None:
     for most in 1, 10:
         with patch.object(incremental, "MOST_LANES", most):
             engine = Engine(block_bytes=vectors.nbytes // 19)
-            line, epochs = solve_incrementally(
+            model, epochs = solve_incrementally(
                 vectors, Problem(np.ones(2), 1, 0), None, 100, engine
             )
-        accuracy = np.mean((line.scores(rows[n_bags:])[:, 0] > 0) == y[n_bags:])
+        accuracy = np.mean((model.scores(rows[n_bags:])[:, 0] > 0) == y[n_bags:])
         print(f"{most} lane(s): {accuracy:.2%} after {epochs} epochs")
 
 

@@ -58,13 +58,12 @@ def tami(data: Path) -> None:
 def classic(data: Path) -> None:
     files = [*(data / f"paper/{name}.mat" for name in IMAGES), data / "classic/musk1.mat"]
     show(evaluate(files, ["isk", "eldb", "miles"], "--repeats=10"))
-    show(evaluate(files, ["isk"], "--repeats=10 --set=psi=16 --set=t=100"))
 
 
 def newsgroups(data: Path) -> None:
     files = [path for path in data.glob("paper/*.mat") if path.stem not in IMAGES]
     text = "--set=distance=text"
-    for options in "", text, f"{text} --set=epsilon=0.8":
+    for options in "", text:
         show(evaluate(files, ["isk"], options))
     show(evaluate(files, ["isk"], f"{text} --set=by_length=true --set=psi=16 --set=C=1"))
 

@@ -29,7 +29,6 @@ STUDIES = {
         {"method__n_components": [1, 2], "method__variance_floor": [0.01, 1]},
         ["paper/*"],
     ),
-    "mivlad": (MiVLAD(), {"method__n_centres": [1, 2, 4]}, ["paper/*"]),
     "mivlad-kernel": (MiVLAD(), {"kernel": ["linear", "rbf"]}, ["paper/*"]),
 }
 

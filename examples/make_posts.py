@@ -9,6 +9,7 @@ It writes three files into the current folder, the same ones every time:
 - new-posts.jsonl: the posts of 200 other accounts, without labels.
 """
 
+import argparse
 import json
 from pathlib import Path
 from random import Random
@@ -56,6 +57,7 @@ def write_posts(path: Path, numbers: range, random: Random) -> dict[str, str]:
 
 
 def main() -> None:
+    argparse.ArgumentParser(description="Write made-up posts into this folder.").parse_args()
     random = Random(4)
     labels = write_posts(Path("posts.jsonl"), range(2000), random)
     rows = [f"{account},{label}\n" for account, label in labels.items()]

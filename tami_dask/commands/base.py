@@ -225,6 +225,8 @@ def options_of(kind: type) -> list[Option]:
                 for option in options_of(base)
             ]
             continue
+        if not marks:
+            raise TypeError(f"{each.name} must be Annotated with its typer.Option.")
         base = get_args(base)[0] if get_origin(base) is UnionType else base
         options.append(
             Option(

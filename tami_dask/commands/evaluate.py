@@ -18,7 +18,7 @@ from tami_dask.data.errors import InputError, blaming, listed
 
 if TYPE_CHECKING:
     from tami_dask.commands.files import FileOutput
-    from tami_dask.commands.workspace import Data, Input, Workspace
+    from tami_dask.commands.workspace import Data, FoundData, Workspace
     from tami_dask.engine.engine import Engine
     from tami_dask.evaluation.datasets import Dataset
     from tami_dask.evaluation.results import Evaluation, Protocol, Result
@@ -185,21 +185,23 @@ class Evaluate(Step):
 
     def _open_datasets(self, workspace: Workspace) -> tuple[list[Dataset], list[Any], Engine]:
         """The data sets with their splits, their digests, and an engine that suits their size."""
-        from tami_dask.commands.workspace import Input
+        from tami_dask.commands.workspace import FoundData
         from tami_dask.engine.corpus import Corpus
         from tami_dask.evaluation.datasets import Dataset
 
         data, test = self.training_data, self.test_data
-        inputs = [Input.of(each) for each in data]
+        inputs = [FoundData.of(each) for each in data]
         n_fits = len(self.models) * self.protocol.repeats * (self.protocol.folds or 1)
         work = n_fits * sum(max(each.work_bytes, _BYTES_WORTH_ONE_FOLD) for each in inputs)
-        engine = workspace.engine(work + (Input.of(test).work_bytes if test else 0))
+        engine = workspace.engine(work + (FoundData.of(test).work_bytes if test else 0))
         datasets, digests = [], []
         for name, each, source in zip(_names(data), data, inputs, strict=True):
             store = _open(each, source, engine)
             workspace.input_digests[each.name] = store.digest
             held_out = (
-                Input.of(test, store.schema).open(engine, f"test set of {name}") if test else None
+                FoundData.of(test, store.schema).open(engine, f"test set of {name}")
+                if test
+                else None
             )
             if test and held_out:
                 workspace.input_digests[test.name] = held_out.digest
@@ -266,7 +268,7 @@ def _names(data: Sequence[Data]) -> list[str]:
     return names if len(set(names)) == len(names) else [each.name for each in data]
 
 
-def _open(data: Data, source: Input, engine: Engine) -> BagStore:
+def _open(data: Data, source: FoundData, engine: Engine) -> BagStore:
     from tami_dask.store.places import place_of
 
     try:

@@ -15,7 +15,7 @@ from tami_dask.commands.fit import Fit
 from tami_dask.commands.ingest import Ingest
 from tami_dask.commands.predict import Predict
 from tami_dask.commands.runner import Job, check_job
-from tami_dask.commands.workspace import Data, Input
+from tami_dask.commands.workspace import Data, FoundData
 from tami_dask.data.bags import BLOCK_BYTES
 from tami_dask.data.errors import InputError, held_messages
 from tami_dask.data.schema import Schema
@@ -52,7 +52,7 @@ class Needs:
 
 
 @dataclass(frozen=True)
-class Source:
+class PlannedData:
     """The sizes of a data set that a step reads."""
 
     sizes: Sizes
@@ -65,7 +65,7 @@ class Source:
 @dataclass(frozen=True)
 class Plan:
     step: Step
-    sources: list[Source]
+    sources: list[PlannedData]
     needs: Needs
 
 
@@ -121,18 +121,22 @@ def _writer_of(location: str, kind: type[Step], plans: list[Plan]) -> Plan | Non
     return next((p for p in plans if isinstance(p.step, kind) and place in p.step.outputs), None)
 
 
-def _source(data: Data, step: Step, earlier: list[Plan]) -> Source:
+def _source(data: Data, step: Step, earlier: list[Plan]) -> PlannedData:
     table = data.label_table
     if table and not (place_of(table).is_file() or _writer_of(table, Predict, earlier)):
         raise InputError(f"The table of labels {table} does not exist.")
     written = [plan for name in data.locations if (plan := _writer_of(name, Ingest, earlier))]
     if written:
         return replace(written[0].sources[0], file_bytes=None)
-    found = Input(None, data.files(data.layout)) if isinstance(step, Ingest) else Input.of(data)
+    found = (
+        FoundData(None, data.files(data.layout)) if isinstance(step, Ingest) else FoundData.of(data)
+    )
     if (store := found.store) is not None:
         n_bags = sum(shard.n_bags for shard in store.shards)
         sizes = Sizes(store.schema, n_bags, store.n_instances, store.nbytes)
-        return Source(sizes, max(shard.nbytes for shard in store.shards), None, is_guessed=False)
+        return PlannedData(
+            sizes, max(shard.nbytes for shard in store.shards), None, is_guessed=False
+        )
     assert found.files
     schema = Schema.of_text(data.layout.text_settings, data.layout.value_type)
     n_posts = found.files.nbytes // _POST_BYTES + 1
@@ -140,10 +144,12 @@ def _source(data: Data, step: Step, earlier: list[Plan]) -> Source:
         0 if schema.sparse else 4 * n_posts * schema.n_features
     )
     sizes = Sizes(schema, n_posts // _POSTS_PER_BAG + 1, n_posts, nbytes)
-    return Source(sizes, min(data.layout.shard_bytes, nbytes), found.files.nbytes, is_guessed=True)
+    return PlannedData(
+        sizes, min(data.layout.shard_bytes, nbytes), found.files.nbytes, is_guessed=True
+    )
 
 
-def _needs(step: Step, sources: list[Source], earlier: list[Plan]) -> Needs:
+def _needs(step: Step, sources: list[PlannedData], earlier: list[Plan]) -> Needs:
     needs = reduce(operator.or_, map(_to_read, sources))
     first = sources[0]
     if isinstance(step, Ingest):
@@ -162,7 +168,7 @@ def _needs(step: Step, sources: list[Source], earlier: list[Plan]) -> Needs:
     return needs | Needs(0, *[_PREDICTION_BYTES * first.sizes.n_bags] * 2)
 
 
-def _to_read(source: Source) -> Needs:
+def _to_read(source: PlannedData) -> Needs:
     block = max(source.shard_bytes, BLOCK_BYTES)
     if source.file_bytes is None:
         return Needs(IMPORT_BYTES + _BLOCKS_OTHERWISE * block)
@@ -179,7 +185,7 @@ def _to_explain(top: int | None, sizes: Sizes) -> Needs:
     return Needs(0, *[_PREDICTION_BYTES * n_rows + text_bytes] * 2)
 
 
-def _to_fit(model: BagModel, source: Source) -> Needs:
+def _to_fit(model: BagModel, source: PlannedData) -> Needs:
     sizes = source.sizes
     length, vector_bytes = planned_vector(model, sizes)
     may_scale = not isinstance(model, SVMModel) or bool(model.svm.scaling)

@@ -62,7 +62,7 @@ class Job:
 
 
 def key_of_job(name: str, outputs: Sequence[Place]) -> str:
-    """With the outputs in it, since job files of one name may share a work dir."""
+    """The name of a job's record. It includes the outputs, since job files may share a name."""
     return f"{name}-{json_digest(list(map(str, outputs)))[:8]}"
 
 

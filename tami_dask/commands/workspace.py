@@ -54,7 +54,7 @@ class Workspace:
         self, data: Data, model: Schema | None = None, *, keep_text: bool = False
     ) -> tuple[BagStore, Engine]:
         """The data as a store, read as ``model`` needs it, and the engine that suits its size."""
-        source = Input.of(data, model, keep_text=keep_text)
+        source = FoundData.of(data, model, keep_text=keep_text)
         engine = self.engine(source.work_bytes)
         store = source.open(engine)
         self.input_digests[data.name] = store.digest
@@ -141,7 +141,7 @@ class Data:
 
 
 @dataclass(frozen=True)
-class Input:
+class FoundData:
     """Data that is ready to open: a store, or files and the layout to ingest them in."""
 
     store: BagStore | None
@@ -149,7 +149,7 @@ class Input:
     layout: Layout = field(default_factory=Layout)
 
     @classmethod
-    def of(cls, data: Data, model: Schema | None = None, *, keep_text: bool = False) -> Input:
+    def of(cls, data: Data, model: Schema | None = None, *, keep_text: bool = False) -> FoundData:
         """Find the data. For files, ``model`` sets the features, and ``keep_text`` the texts."""
         if (store := data.store()) is not None:
             return cls(store)

@@ -254,7 +254,7 @@ def cut_by_bytes(blocks: Iterable[Bags], limit: int) -> Iterator[Bags]:
 
 
 def bundles(items: Iterable[Sized], limit: int) -> Iterator[list[Sized]]:
-    """Neighbours together, for as long as their ``nbytes`` stay within ``limit``."""
+    """Group consecutive items into lists whose ``nbytes`` add up to at most ``limit``."""
     bundle: list[Sized] = []
     room = limit
     for item in items:

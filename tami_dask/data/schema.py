@@ -56,7 +56,7 @@ class Roles:
 
     @property
     def plain_text_name(self) -> str:
-        """``Texts`` and ``text`` are the same column."""
+        """The text column's name, in lower case and without a final s."""
         return (self.text or "").lower().removesuffix("s")
 
 

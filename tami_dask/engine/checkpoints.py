@@ -94,7 +94,7 @@ class Checkpoint:
             self.place.write_whole(self._digest(content) + content)
 
     def load(self, on_file: Callable[[WorkFile], None] = lambda _: None) -> list[Any]:
-        """The value in a list, which is empty if none was saved or the file holds anything else."""
+        """``[value]``, or ``[]`` if none was saved or the file is damaged."""
         if self.place is not None:
             with suppress(FileNotFoundError, ValueError):
                 saved = self.place.read_bytes()

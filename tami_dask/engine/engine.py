@@ -166,7 +166,9 @@ class Engine:
         folder = parent / f"{prefix}{json_digest([origin, str(parent), versions()])[:20]}"
         for other in parent.entries():
             if other.name.startswith(prefix) and other != folder:
-                inform(f"An earlier {phase} had other data, settings or versions. Its work goes.")
+                inform(
+                    f"Removing an earlier {phase}'s work: its data, settings or versions differ."
+                )
                 other.remove()
         checkpoints = Checkpoints(folder)
         if checkpoints.has_earlier_work:

@@ -63,11 +63,13 @@ def highlights_page(
     )
 
 
-def _card(verdict: Contributions) -> _Card:
-    bag, support = verdict.bags, verdict.support
+def _card(explained: Contributions) -> _Card:
+    bag, support = explained.bags, explained.support
     shades = np.rint(_SHADES * support / (np.abs(support).max() or math.inf)).astype(int)
     texts = [None] * len(support) if bag.texts is None else map(_cut, bag.texts.to_pylist())
-    lines = list(map(_Line, verdict.places.tolist(), verdict.contributions, texts, shades.tolist()))
+    lines = list(
+        map(_Line, explained.places.tolist(), explained.contributions, texts, shades.tolist())
+    )
     return _Card(bag.columns["ids"][0], bag.columns["score"][0], bag.columns["size"][0], lines)
 
 

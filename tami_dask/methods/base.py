@@ -19,7 +19,7 @@ from scipy.sparse import issparse
 from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.exceptions import NotFittedError
 
-from tami_dask.data.bags import BLOCK_BYTES, Array, Bags, Matrix, is_matrix, stack
+from tami_dask.data.bags import BLOCK_BYTES, Array, Bags, Matrix, as_csr, is_matrix, stack
 from tami_dask.data.checks import LARGEST_VALUE, bad_values, seed_of
 from tami_dask.data.errors import InputError, notify
 from tami_dask.data.schema import Schema
@@ -183,6 +183,7 @@ class FittedEmbedding(BaseEstimator, ABC):
     def _embed_in_own_dtype(self, bags: Bags) -> Matrix:
         with np.errstate(over="ignore"):
             vectors = self.transform_block(bags).astype(bags.instances.dtype, copy=False)
+        vectors = vectors if isinstance(vectors, np.ndarray) else as_csr(vectors)
         if not np.isfinite(vectors if isinstance(vectors, np.ndarray) else vectors.data).all():
             raise InputError(
                 f"A bag lies too far from the training instances for {vectors.dtype}. Rescale the "

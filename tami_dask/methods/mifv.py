@@ -135,7 +135,7 @@ def _learn_projection(n_dimensions: int, seed: int, sample: Bags) -> tuple[Array
     kept = np.sort(np.argsort(-(narrow**2).sum(axis=0), kind="stable")[:MOST_COLUMNS])
     rank = min(n_dimensions, narrow.shape[0], len(kept))
     _, lengths, axes = randomized_svd(narrow[:, kept], rank, n_iter=3, random_state=seed % 2**32)
-    # Along an axis that the sample does not span, only rounding would speak.
+    # Axes that the sample does not span hold only rounding error.
     spanned = max(int((lengths > 1e-6 * lengths[0]).sum()), 1)
     return columns[kept], np.ascontiguousarray(axes[:spanned].T, dtype=sample.instances.dtype)
 

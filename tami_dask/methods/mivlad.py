@@ -17,7 +17,7 @@ from tami_dask.methods.samples import (
     SampleSize,
     capped,
     check_optional_count,
-    check_width,
+    check_vector_width,
     sample_instances,
 )
 
@@ -67,7 +67,7 @@ class MiVLAD(BagEmbedding):
         size = SampleSize(self.sample_size, SAMPLE_SIZE, least=self.n_centres)
         sample = sample_instances(corpus, size, seed, engine)
         count = capped("n_centres", self.n_centres, len(sample), "instances")
-        check_width(count, corpus, "centres")
+        check_vector_width(count, corpus, "centres")
         width = min(corpus.schema.n_features, sample.instances.size)  # The columns in use, at most.
         engine.require_memory(48 * count * width, "k-means", "lower n_centres")
 

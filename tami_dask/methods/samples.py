@@ -89,7 +89,7 @@ def capped(name: str, asked: int | None, available: int, noun: str, default: int
     return int(min(default if asked is None else asked, available))
 
 
-def check_width(n_sums: int, corpus: Corpus, noun: str) -> None:
+def check_vector_width(n_sums: int, corpus: Corpus, noun: str) -> None:
     """Refuse vectors of ``n_sums`` instances side by side if their indices exceed 32 bits."""
     if n_sums * corpus.schema.n_features >= 2**31:
         raise InputError(f"The vectors would have 2^31 columns or more. Use fewer {noun}.")

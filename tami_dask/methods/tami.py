@@ -14,8 +14,8 @@ from tami_dask.engine.engine import Engine
 from tami_dask.kernels.density import prototype_rows
 from tami_dask.kernels.residuals import residual_shares, residual_vectors
 from tami_dask.methods.base import BagEmbedding
-from tami_dask.methods.density_peaks import density_peaks
-from tami_dask.methods.samples import capped, check_width, ids_and_texts
+from tami_dask.methods.density_peaks import Peaks, density_peaks
+from tami_dask.methods.samples import capped, check_vector_width, ids_and_texts
 
 
 class TAMI(BagEmbedding):
@@ -102,20 +102,12 @@ class TAMI(BagEmbedding):
         check_seed(self.random_state)
 
     def _fit(self, corpus: Corpus, engine: Engine, seed: int) -> None:
-        count = capped("n_representatives", self.n_representatives, len(corpus), "bags")
-        check_width(count if self.pooling == "concat" else 1, corpus, "representatives")
-        locate = self._prototype_locator(corpus)
-
+        count, locate = self._n_peaks(corpus), self._prototype_locator(corpus)
         prototypes = engine.persist("prototypes", partial(_prototypes, locate), corpus.shards)
-        peaks = density_peaks(
-            corpus.with_shards(prototypes), count, self.mu, self.selection, engine, seed
-        )
-
+        points = corpus.with_shards(prototypes)
+        peaks = density_peaks(points, count, self.mu, self.selection, engine, seed)
         self.representatives_, self.pooling_ = peaks.points, self.pooling
-        self.selection_, self.decision_graph_ = peaks.selection, peaks.graph
-        self.representative_ids_, self.representative_texts_ = ids_and_texts(
-            corpus, peaks.positions, locate, engine
-        )
+        self._describe(peaks, corpus, engine)
 
     def transform_block(self, bags: Bags) -> Matrix:
         centres = Schema.of(bags.instances).convert(self.representatives_)
@@ -130,6 +122,18 @@ class TAMI(BagEmbedding):
     def with_shared_work(self, corpus: Corpus, engine: Engine) -> Corpus:
         found = engine.map("prototypes", self._prototype_locator(corpus), corpus.shards)
         return corpus.with_column("prototype", np.concatenate(list(found)))
+
+    def _n_peaks(self, corpus: Corpus) -> int:
+        count = capped("n_representatives", self.n_representatives, len(corpus), "bags")
+        check_vector_width(count if self.pooling == "concat" else 1, corpus, "representatives")
+        return count
+
+    def _describe(self, peaks: Peaks, corpus: Corpus, engine: Engine) -> None:
+        """Keep what ``info`` shows of the representatives. The vectors do not depend on it."""
+        self.selection_, self.decision_graph_ = peaks.selection, peaks.graph
+        self.representative_ids_, self.representative_texts_ = ids_and_texts(
+            corpus, peaks.positions, self._prototype_locator(corpus), engine
+        )
 
     def _prototype_locator(self, corpus: Corpus) -> Callable[[Bags], Array]:
         """A task that gives the index of the prototype within each bag of a block."""

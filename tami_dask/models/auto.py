@@ -117,7 +117,7 @@ class Auto(Selection):
         return [ranked[0], *filter(is_close, ranked[1:])][: self.max_members]
 
     def factors(self, chosen: list[CandidateResult]) -> list[float]:
-        """Those that make a blend's score the mean of its members' log-odds."""
+        """Each finalist's multiplier, so that a blend scores the mean of their log-odds."""
         return [result.slope / len(chosen) for result in chosen] if len(chosen) > 1 else [1.0]
 
     def combined(self, models: list[Trainable], factors: list[float]) -> Trainable:

@@ -1,4 +1,4 @@
-"""The fold runner: models trained and scored on splits of the bags, for every purpose.
+"""The fold runner: whole models fitted and scored on splits, for evaluate, searches and the cut.
 
 The folds of small data are tasks, and run side by side. Those of large data run in turn, each over
 all workers. Both go through the same code.

@@ -31,10 +31,10 @@ def write_manifest(
 ) -> None:
     """Finish the result at ``path``: write ``fields`` with the version and their checksum."""
     manifest = {"kind": kind, "format_version": FORMAT_VERSION, **fields}
-    write_group(path, {**manifest, "digest": digest_of(manifest)}, consolidated, sync=True)
+    write_group(path, {**manifest, "digest": manifest_digest(manifest)}, consolidated, sync=True)
 
 
-def digest_of(manifest: Manifest) -> str:
+def manifest_digest(manifest: Manifest) -> str:
     """The checksum of a manifest, which leaves out the one that it holds."""
     return json_digest({key: value for key, value in manifest.items() if key != "digest"})
 
@@ -78,7 +78,7 @@ def read_manifest(path: Place, kind: Kind) -> Manifest:
             f"{path} has format version {version}, but this tami-dask reads versions up to "
             f"{FORMAT_VERSION}. Upgrade tami-dask."
         )
-    if digest_of(manifest) != manifest.get("digest"):
+    if manifest_digest(manifest) != manifest.get("digest"):
         raise DamagedDataError(
             f"{path / METADATA_FILE} is damaged: it does not match its checksum. "
             "Restore it from a copy, or make it anew."

@@ -120,7 +120,7 @@ class Destination:
             if is_same:
                 self.accept()
         except DamagedDataError as error:
-            raise OccupiedError(f"{error} With --overwrite, this command does so.") from error
+            raise OccupiedError(f"{error} Give --overwrite to replace it.") from error
         if not is_same:
             made_from = " made from other data or settings" if origin else ""
             raise OccupiedError(

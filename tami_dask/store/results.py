@@ -19,8 +19,8 @@ from tami_dask.store.metadata import (
     METADATA_FILE,
     SHARDS_FOLDER,
     Manifest,
-    digest_of,
     kind_of,
+    manifest_digest,
     read_consolidated,
     read_entry,
     read_manifest,
@@ -230,7 +230,7 @@ def read_model(path: Place) -> tuple[dict[str, Any], dict[str, Matrix]]:
 def model_digest(path: Place) -> str:
     """A checksum of the model, which is the same whether or not it has replaced another."""
     manifest = read_manifest(path, "model")
-    return digest_of(manifest | {"arrays": manifest["arrays"] | {"path": ARRAYS_FOLDER}})
+    return manifest_digest(manifest | {"arrays": manifest["arrays"] | {"path": ARRAYS_FOLDER}})
 
 
 def _record_of_model(path: Place, manifest: Manifest) -> Record:

@@ -192,7 +192,7 @@ def test_every_method_resumes(rig, method):
     ],
     ids=["witness", "search", "auto"],
 )
-def test_models_that_train_many_machines_resume(rig, options, monkeypatch):
+def test_models_that_train_many_svms_resume(rig, options, monkeypatch):
     few = {"a": BagClassifier(), "b": BagClassifier(C=2), "c": BagClassifier(SimpleMI())}
     monkeypatch.setattr(Auto, "candidates", lambda *_: few)
     command = *rig.command("fit")[:4], *options

@@ -14,17 +14,7 @@ from tami_dask import (
 from tami_dask.store import publishing
 from tests.helpers import assert_same_bags, contents, texts_by_id
 
-
-@pytest.fixture(autouse=True)
-def write(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-
-    def write_file(name, text):
-        (tmp_path / name).write_text(text)
-        return name
-
-    write_file("posts.csv", "bag,text\n007,one\nNA,two\n007,three\n")
-    return write_file
+pytestmark = pytest.mark.usefixtures("write")
 
 
 def test_a_file_is_not_appended_again_under_its_other_id(tmp_path, write):

@@ -13,17 +13,7 @@ from tami_dask import (
     read_bags,
 )
 
-
-@pytest.fixture(autouse=True)
-def write(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-
-    def write_file(name, text):
-        (tmp_path / name).write_text(text)
-        return name
-
-    write_file("posts.csv", "bag,text\n007,one\nNA,two\n007,three\n")
-    return write_file
+pytestmark = pytest.mark.usefixtures("write")
 
 
 @pytest.mark.parametrize(

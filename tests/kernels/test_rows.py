@@ -15,9 +15,9 @@ def leave_signalling_nans_on_the_stack():
     ctypes.pythonapi.Py_IsInitialized(Words((0x7F800001,) * 8192))
 
 
-@pytest.mark.parametrize(("n_vectors", "n_machines"), [(2, 1), (6, 1), (1, 3)])
-def test_what_lies_on_the_stack_causes_no_warning(n_vectors, n_machines):
+@pytest.mark.parametrize(("n_vectors", "n_scores"), [(2, 1), (6, 1), (1, 3)])
+def test_what_lies_on_the_stack_causes_no_warning(n_vectors, n_scores):
     vectors = np.ones((n_vectors, 5), dtype=np.float32)
-    machines = LinearModel(np.ones((n_machines, 5), dtype=np.float32), np.zeros(n_machines))
+    model = LinearModel(np.ones((n_scores, 5), dtype=np.float32), np.zeros(n_scores))
     leave_signalling_nans_on_the_stack()
-    assert (machines.scores(vectors) == 5).all()
+    assert (model.scores(vectors) == 5).all()

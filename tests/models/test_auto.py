@@ -20,7 +20,6 @@ from tami_dask.engine.dask_executor import DaskExecutor
 from tami_dask.engine.engine import Engine
 from tami_dask.engine.executors import InProcess
 from tami_dask.engine.scratch import Scratch
-from tami_dask.models import validation
 from tami_dask.models.auto import Blend
 from tami_dask.models.registry import build_models, settings_of
 from tami_dask.models.selection import CandidateResult
@@ -97,7 +96,7 @@ def test_a_blend_is_described_and_explained(cli, tmp_path):
 @pytest.mark.slow
 @pytest.mark.parametrize("is_small", [True, False])
 def test_a_cluster_chooses_the_same(is_small, client, tmp_path, monkeypatch):
-    monkeypatch.setattr(validation, "is_small", lambda *_: is_small)
+    monkeypatch.setattr("tami_dask.models.trials.is_small", lambda *_: is_small)
     if not is_small:
         few = {"witness": Witness(), "tami": BagClassifier()}
         monkeypatch.setattr(Auto, "candidates", lambda *_: few)

@@ -65,6 +65,13 @@ class LazyCSR(da.Array):
     def __dask_postcompute__(self) -> tuple[Callable[..., Matrix], tuple[()]]:
         return _join_column, ()
 
+    def __dask_postpersist__(self) -> tuple[Callable[..., "LazyCSR"], tuple[Any, ...]]:
+        rebuild, arguments = super().__dask_postpersist__()
+        return lambda *given, **options: LazyCSR.of(rebuild(*given, **options)), arguments
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return LazyCSR, super().__reduce__()[1]
+
 
 class _SizedCSR(sparse.csr_array):
     """A block for dask-ml's searches, which call ``len`` on it. SciPy's own arrays refuse that."""

@@ -7,6 +7,7 @@ and sizes the blocks.
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
+from copy import copy
 from dataclasses import replace
 from functools import cached_property, partial
 from itertools import pairwise
@@ -120,7 +121,8 @@ class FittedEmbedding(BaseEstimator, ABC):
             return stack(list(Engine().map("vectors", self.vectors_of, shards)))
         from tami_dask.engine.dask_arrays import lazy_rows
 
-        return lazy_rows(self.vectors_of, shards, self.vector_schema(corpus))
+        # A copy, or fitting again would change vectors that are not computed yet.
+        return lazy_rows(copy(self).vectors_of, shards, self.vector_schema(corpus))
 
     def corpus_of(self, bags: Any) -> Corpus:
         """New bags as a corpus, with any text read as the training text was."""

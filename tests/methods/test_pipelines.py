@@ -163,3 +163,22 @@ def test_the_bags_are_called_x(estimator):
 def test_bags_can_be_given_by_keyword():
     bags, y = labelled_bags()
     assert BagClassifier(SimpleMI()).fit(X=bags, y=y).score(X=bags, y=y) > 0.9
+
+
+def test_fitting_again_leaves_earlier_lazy_vectors_alone(store):
+    method = TAMI(n_representatives=1)
+    vectors = method.fit_transform(store)
+    expected = dense(vectors.compute())
+    others = dense(method.set_params(n_representatives=5).fit_transform(store).compute())
+    np.testing.assert_array_equal(dense(vectors.compute()), expected)
+    assert not np.allclose(others, expected)
+
+
+def test_lazy_vectors_can_be_persisted_and_cached(store, tmp_path):
+    vectors = TAMI().fit_transform(store)
+    expected = LogisticRegression().fit(vectors, store.labels).coef_
+    persisted = LogisticRegression().fit(vectors.persist(), store.labels)
+    np.testing.assert_array_equal(persisted.coef_, expected)
+    for _ in range(2):
+        cached = make_pipeline(TAMI(), LogisticRegression(), memory=str(tmp_path))
+        np.testing.assert_array_equal(cached.fit(store, store.labels)[-1].coef_, expected)

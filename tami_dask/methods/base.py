@@ -84,10 +84,8 @@ class FittedEmbedding(BaseEstimator, ABC):
 
     @cached_property
     def _blank_vector(self) -> Matrix:
-        """The vector of a bag with one all-zero instance. All have its length and layout."""
-        zeros = self.schema_.convert(np.zeros((1, self.schema_.n_features)))
-        with np.errstate(all="ignore"):
-            return self.transform_block(Bags.of_rows(zeros))
+        """That of a bag with one instance of zeros. It shows the length and layout of all."""
+        return _transform_blank(self)
 
     @property
     def n_outputs(self) -> int:
@@ -282,8 +280,15 @@ class BagEmbedding(ClassNamePrefixFeaturesOutMixin, TransformerMixin, FittedEmbe
         prepared, scales = with_scales(prepared, engine) if scale else (prepared, None)
         self._fit(prepared, engine, seed_of(self.random_state, default_seed))
         self.schema_, self.idf_, self.scales_ = corpus.schema.without_texts(), idf, scales
-        self.__dict__.pop("_blank_vector", None)
+        # On a worker, which has the kernels loaded already.
+        (self._blank_vector,) = engine.executor.map(_transform_blank, [self])
         return self
+
+
+def _transform_blank(method: FittedEmbedding) -> Matrix:
+    zeros = method.schema_.convert(np.zeros((1, method.schema_.n_features)))
+    with np.errstate(all="ignore"):
+        return method.transform_block(Bags.of_rows(zeros))
 
 
 def _point_out_other_texts(model: Schema, data: Schema, name: str) -> None:

@@ -12,7 +12,6 @@ from dask.utils import format_bytes
 
 from tami_dask.data.bags import BLOCK_BYTES, Array, Bags
 from tami_dask.data.errors import NoRoomError, inform
-from tami_dask.engine import shuffle
 from tami_dask.engine.checkpoints import Checkpoints, slug
 from tami_dask.engine.clusters import current_executor
 from tami_dask.engine.corpus import Corpus
@@ -74,22 +73,6 @@ class Engine:
     def rewrite(self, stage: str, views: Sequence[Shard]) -> list[Shard]:
         """Save each view as a block of its own, which is quicker to read again."""
         return self.persist(stage, _unchanged, views)
-
-    def regroup(
-        self,
-        stage: str,
-        shards: Sequence[Shard],
-        part_of: Callable[[Bags], Array],
-        n_parts: int,
-        task: Callable[[Bags], Result],
-    ) -> Iterator[Result]:
-        """Yield ``task`` of each part that gets any bags. Within a part they keep their order."""
-        self.executor.prepare()
-        # No part is done until all data has moved, so the rate tells nothing of the time left.
-        with self.progress.stage(stage, unit="parts") as advance:
-            for result in shuffle.regroup(self.muted(), stage, shards, part_of, n_parts, task):
-                advance(1)
-                yield result
 
     def gather(self, stage: str, corpus: Corpus, positions: Array) -> Bags:
         """Fetch a few bags, in the order of ``positions``, which must be distinct."""

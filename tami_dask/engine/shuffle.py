@@ -13,13 +13,13 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import chain, count, pairwise
-from typing import Protocol
 
 import numpy as np
 
 from tami_dask.data.bags import Array, Bags, bundles
 from tami_dask.data.errors import DamagedDataError
 from tami_dask.engine.corpus import Corpus
+from tami_dask.engine.engine import Engine
 from tami_dask.engine.executors import Result
 from tami_dask.engine.sampling import KEY_RANGE, random_keys
 from tami_dask.engine.scratch import Scratch
@@ -35,26 +35,8 @@ REGROUP_FAN_OUT = 512
 _READING_THREADS = 16
 
 
-class _Engine(Protocol):
-    """What the shuffle uses of `Engine`, which imports this module."""
-
-    @property
-    def scratch(self) -> Scratch: ...
-
-    @property
-    def block_bytes(self) -> int: ...
-
-    def map(
-        self, stage: str, task: Callable[[Bags], Result], shards: Sequence[Shard]
-    ) -> Iterator[Result]: ...
-
-    def persist(
-        self, stage: str, task: Callable[[Bags], Bags], shards: Sequence[Shard]
-    ) -> list[Shard]: ...
-
-
 def regroup(
-    engine: _Engine,
+    engine: Engine,
     stage: str,
     shards: Sequence[Shard],
     part_of: Callable[[Bags], Array],
@@ -62,13 +44,19 @@ def regroup(
     task: Callable[[Bags], Result],
 ) -> Iterator[Result]:
     """Yield ``task`` of each part that has bags. ``part_of`` numbers them, below ``n_parts``."""
-    buckets = _shuffle(engine, stage, _Bucket(0, n_parts, list(shards)), part_of, _count_for_parts)
-    yield from engine.map(stage, task, [_joined(bucket.shards) for bucket in buckets])
-    _discard(buckets)
+    engine.executor.prepare()
+    quiet, everything = engine.muted(), _Bucket(0, n_parts, list(shards))
+    # No part is done until all data has moved, so the rate tells nothing of the time left.
+    with engine.progress.stage(stage, unit="parts") as advance:
+        buckets = _shuffle(quiet, stage, everything, part_of, _count_for_parts)
+        for result in quiet.map(stage, task, [_joined(bucket.shards) for bucket in buckets]):
+            advance(1)
+            yield result
+        _discard(buckets)
 
 
 def mix(
-    engine: _Engine, corpus: Corpus, seed: int, block_bytes: int, finish: Callable[[Bags], Bags]
+    engine: Engine, corpus: Corpus, seed: int, block_bytes: int, finish: Callable[[Bags], Bags]
 ) -> list[Shard]:
     """Save the bags in a random order, each block passed through ``finish``."""
     keyed = corpus.with_positions().map_blocks(partial(_add_random_keys, seed))
@@ -76,7 +64,7 @@ def mix(
 
 
 def sort_by_key(
-    engine: _Engine,
+    engine: Engine,
     stage: str,
     corpus: Corpus,
     key_range: int,
@@ -139,7 +127,7 @@ def _count_for_blocks(block_bytes: int, bucket: _Bucket) -> int:
 
 
 def _shuffle(
-    engine: _Engine,
+    engine: Engine,
     stage: str,
     everything: _Bucket,
     keys_of: Callable[[Bags], Array],

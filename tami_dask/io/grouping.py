@@ -41,6 +41,7 @@ from tami_dask.engine.engine import Engine
 from tami_dask.engine.executors import Result
 from tami_dask.engine.scratch import Scratch
 from tami_dask.engine.shards import Shard
+from tami_dask.engine.shuffle import regroup
 from tami_dask.io.formats.batches import Batch
 from tami_dask.text.features import final_bytes
 
@@ -87,7 +88,7 @@ def shard_scattered(
     inform("The rows of some bags lie apart; rows with the same id are joined.")
     n_parts = len(runs.shards)
     part_of, gather = partial(_part_by_id, n_parts), partial(_gather, text, engine.scratch)
-    results = engine.regroup("grouping", runs.with_positions().shards, part_of, n_parts, gather)
+    results = regroup(engine, "grouping", runs.with_positions().shards, part_of, n_parts, gather)
     parts, positions, nbytes = zip(*results, strict=True)
     for block in saved:
         engine.scratch.discard(block)
@@ -96,7 +97,7 @@ def shard_scattered(
     cuts = cut_points(np.concatenate(nbytes)[order] + BYTES_PER_BAG, shard_bytes)
     borders = first_runs[order[cuts[1:-1]]]
     sort = partial(_sort_and_finish, finish)
-    yield from engine.regroup("writing", parts, partial(_shard_of, borders), len(cuts) - 1, sort)
+    yield from regroup(engine, "writing", parts, partial(_shard_of, borders), len(cuts) - 1, sort)
     for part in parts:
         engine.scratch.discard(part)
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tami_dask.data.bags import Array, Matrix
+from tami_dask.data.bags import Array, Bags, Matrix, csr
 
 
 def times(rows: Matrix, weights: Array) -> Array:
@@ -78,3 +78,16 @@ def _bits(values: Array) -> Array:
 def _multipliers(columns: Array) -> Array:
     mixed = (columns.astype(np.uint64) + 1) * 0x9E3779B97F4A7C15
     return (mixed ^ (mixed >> 29)) * 0xBF58476D1CE4E5B9 | 1
+
+
+def moments_of(bags: Bags) -> Moments:
+    """`Moments.of` a block's instances, as a task."""
+    return Moments.of(bags.instances)
+
+
+def divided(rows: Matrix, divisors: Array) -> Matrix:
+    """``rows`` over one divisor for all columns, or one for each. Sparse rows stay sparse."""
+    if isinstance(rows, np.ndarray):
+        return rows / divisors
+    of_entries = np.broadcast_to(divisors, rows.shape[1])[rows.indices]
+    return csr(rows.data / of_entries, rows.indices, rows.indptr, rows.shape[1])

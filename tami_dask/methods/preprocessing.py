@@ -5,12 +5,12 @@ from functools import partial
 
 import numpy as np
 
-from tami_dask.data.bags import Array, Bags, csr
+from tami_dask.data.bags import Array, Bags
 from tami_dask.data.errors import InputError, notify
 from tami_dask.engine.corpus import Corpus
 from tami_dask.engine.engine import Engine
 from tami_dask.engine.shards import Shard
-from tami_dask.kernels.rows import Moments
+from tami_dask.kernels.rows import Moments, divided, moments_of
 from tami_dask.text.features import frequencies, inverse_frequencies, weighted
 
 _MOST_DECIDING, _DECIDING_SHARE, _TIMES_AS_WIDE = 5, 0.95, 20
@@ -40,7 +40,7 @@ def with_scales(corpus: Corpus, engine: Engine) -> tuple[Corpus, Array]:
     """A view with each feature divided by its standard deviation, and those divisors."""
     if corpus.schema.holds_counts:
         raise InputError("scale_instances is for numbers. Hashed text is weighted by its IDF.")
-    variances = engine.add_up("scaling", _moments, corpus.shards).variances
+    variances = engine.add_up("scaling", moments_of, corpus.shards).variances
     scales = np.sqrt(np.where(variances > 0, variances, 1.0))
     return corpus.map_blocks(partial(scaled, scales)), scales
 
@@ -48,10 +48,7 @@ def with_scales(corpus: Corpus, engine: Engine) -> tuple[Corpus, Array]:
 def scaled(scales: Array, bags: Bags) -> Bags:
     """The bags with each feature divided by its entry of ``scales``, in their own dtype."""
     rows = bags.instances
-    if isinstance(rows, np.ndarray):
-        return replace(bags, instances=(rows / scales).astype(rows.dtype, copy=False))
-    values = (rows.data / scales[rows.indices]).astype(rows.dtype, copy=False)
-    return replace(bags, instances=csr(values, rows.indices, rows.indptr, rows.shape[1]))
+    return replace(bags, instances=divided(rows, scales).astype(rows.dtype, copy=False))
 
 
 def point_out_scales(corpus: Corpus, engine: Engine, setting: str) -> None:
@@ -67,10 +64,6 @@ def point_out_scales(corpus: Corpus, engine: Engine, setting: str) -> None:
             f"and at least {ratio:,.0f} times the spread of a typical other feature. If the units "
             f"are arbitrary, set {setting}."
         )
-
-
-def _moments(bags: Bags) -> Moments:
-    return Moments.of(bags.instances)
 
 
 def _deciding_features(bags: Bags) -> tuple[list[int], float, float] | None:

@@ -20,7 +20,7 @@ from tami_dask.engine.corpus import Corpus
 from tami_dask.engine.engine import Engine
 from tami_dask.engine.executors import one_blas_thread
 from tami_dask.engine.shards import Shard, split
-from tami_dask.kernels.rows import Moments, log_mean_exp
+from tami_dask.kernels.rows import Moments, log_mean_exp, moments_of
 from tami_dask.methods.base import FittedEmbedding
 from tami_dask.methods.preprocessing import point_out_scales, with_idf
 from tami_dask.methods.samples import SampleSize, sample_instances
@@ -37,7 +37,7 @@ from tami_dask.models.witness_validation import (
 from tami_dask.solvers.pooled import InstanceModel, PooledProblem
 from tami_dask.solvers.problem import LinearModel
 from tami_dask.solvers.rbf import Nystroem
-from tami_dask.solvers.scaling import Scaling, moments_of
+from tami_dask.solvers.scaling import Scaling
 
 _FEWEST_BAGS_FOR_THRESHOLD = N_FOLDS
 _CLEARLY_LOWER = 0.98

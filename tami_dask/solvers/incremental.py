@@ -11,7 +11,6 @@ from dataclasses import dataclass
 from functools import partial, reduce
 
 import numpy as np
-from sklearn import config_context
 
 from tami_dask.data.bags import Array, Bags
 from tami_dask.data.errors import notify
@@ -20,7 +19,7 @@ from tami_dask.engine.engine import Engine
 from tami_dask.engine.sampling import generator
 from tami_dask.engine.shards import JoinedShard, Shard
 from tami_dask.kernels.rows import times
-from tami_dask.solvers.mixed import MixedVectors
+from tami_dask.solvers.mixed import MixedVectors, descend_on_block
 from tami_dask.solvers.problem import LinearModel, Problem
 from tami_dask.solvers.rbf import Nystroem
 
@@ -156,27 +155,7 @@ class Epoch:
     def _share_of_lane(self, lane: Sequence[Shard]) -> Array:
         weights = np.array(list(self.weights.values()))
         for number, block in enumerate(lane):
-            self._learn(weights, block.load(), self.seed + number)
-        return weights * (JoinedShard(lane).n_bags / self.n_bags)
-
-    def _learn(self, weights: Array, features: Bags, seed: int) -> None:
-        from sklearn.linear_model import SGDClassifier
-
-        # In float32 the weights' decay per bag, 1 - step / (C n), would round to 1.
-        rows, targets = features.instances.astype(np.float64), features.columns["target"]
-        for positive, row in zip(self.weights, weights, strict=True):
-            sgd = SGDClassifier(
-                # The squared hinge, but linear for gross errors, so that no step can diverge.
-                "hinge" if self.problem.loss == "hinge" else "modified_huber",
-                penalty=self.problem.penalty,
-                alpha=1 / (self.problem.C * self.n_bags),
-                learning_rate="constant",
-                eta0=self.steps[positive],
-                fit_intercept=False,
-                random_state=seed,
+            descend_on_block(
+                self.problem, self.n_bags, block.load(), weights, self.steps, self.seed + number
             )
-            sgd.coef_, sgd.intercept_ = row[None], np.zeros(1)
-            with config_context(assume_finite=True):
-                bag_weights = self.problem.class_weights[targets]
-                sgd.partial_fit(rows, targets == positive, [False, True], bag_weights)
-            row[:] = sgd.coef_[0]
+        return weights * (JoinedShard(lane).n_bags / self.n_bags)

@@ -1,8 +1,9 @@
-"""What the out-of-core solvers train on: the vectors in a random order, saved as blocks.
+"""What the out-of-core solvers share: the vectors as blocks in a random order, and SGD on a block.
 
 Corpora often arrive sorted by label, and then no order of whole blocks lets SGD learn.
 """
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import partial
 
@@ -59,6 +60,42 @@ class MixedVectors:
         linear = LinearModel(np.ascontiguousarray(weights[:, :-1]), intercepts)
         with one_blas_thread():
             return linear if self.kernel is None else self.kernel.as_kernel_model(linear)
+
+
+def descend_on_block(
+    problem: Problem,
+    n_bags: int,
+    features: Bags,
+    weights: Array,
+    steps: Mapping[int, float],
+    seed: int,
+) -> None:
+    """Update ``weights`` in place by SGD over one block, which is part of ``n_bags`` in all.
+
+    ``steps`` has the learning rate for each class that is set against the rest, in the order of
+    the rows of ``weights``.
+    """
+    from sklearn import config_context
+    from sklearn.linear_model import SGDClassifier
+
+    # In float32 the weights' decay per bag, 1 - step / (C n), would round to 1.
+    rows, targets = features.instances.astype(np.float64), features.columns["target"]
+    bag_weights = problem.class_weights[targets]
+    for (positive, step), row in zip(steps.items(), weights, strict=True):
+        sgd = SGDClassifier(
+            # The squared hinge, but linear for gross errors, so that no step can diverge.
+            "hinge" if problem.loss == "hinge" else "modified_huber",
+            penalty=problem.penalty,
+            alpha=1 / (problem.C * n_bags),
+            learning_rate="constant",
+            eta0=step,
+            fit_intercept=False,
+            random_state=seed,
+        )
+        sgd.coef_, sgd.intercept_ = row[None], np.zeros(1)
+        with config_context(assume_finite=True):
+            sgd.partial_fit(rows, targets == positive, [False, True], bag_weights)
+        row[:] = sgd.coef_[0]
 
 
 def _as_features(kernel: Nystroem | None, vectors: Bags) -> Bags:

@@ -4,10 +4,10 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from tami_dask.data.bags import Array, Bags, Matrix, csr
+from tami_dask.data.bags import Array, Bags, Matrix
 from tami_dask.engine.corpus import Corpus
 from tami_dask.engine.engine import Engine
-from tami_dask.kernels.rows import Moments
+from tami_dask.kernels.rows import Moments, divided, moments_of
 
 _LEAST_SHARE_OF_VARIANCE = 1e-4
 """A column's least variance, as a share of the mean. A flat one would blow up on new bags."""
@@ -40,16 +40,9 @@ class Scaling:
 
     def apply(self, rows: Matrix) -> Matrix:
         """The scaled rows, in float64."""
-        if isinstance(rows, np.ndarray):
-            return (rows - self.centre) / self.divisors
-        divisors = np.broadcast_to(self.divisors, rows.shape[1])[rows.indices]
-        return csr(rows.data / divisors, rows.indices, rows.indptr, rows.shape[1])
+        return divided(rows - self.centre if isinstance(rows, np.ndarray) else rows, self.divisors)
 
     def apply_to_block(self, vectors: Bags) -> Bags:
         """The block with scaled rows, in its own dtype."""
         rows = vectors.instances
         return replace(vectors, instances=self.apply(rows).astype(rows.dtype, copy=False))
-
-
-def moments_of(vectors: Bags) -> Moments:
-    return Moments.of(vectors.instances)

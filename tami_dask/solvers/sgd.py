@@ -12,16 +12,15 @@ from typing import Self
 
 import dask
 import numpy as np
-from sklearn import config_context
 from sklearn.base import BaseEstimator
 
-from tami_dask.data.bags import Array, Matrix
+from tami_dask.data.bags import Array, Bags, Matrix
 from tami_dask.data.schema import Schema
 from tami_dask.engine.corpus import Corpus
 from tami_dask.engine.engine import Engine
 from tami_dask.engine.sampling import generator
 from tami_dask.engine.shards import JoinedShard, Shard
-from tami_dask.solvers.mixed import MixedVectors
+from tami_dask.solvers.mixed import MixedVectors, descend_on_block
 from tami_dask.solvers.problem import LinearModel, Problem
 from tami_dask.solvers.rbf import Nystroem
 
@@ -113,27 +112,12 @@ class OneVsRestSGD(BaseEstimator):
 
     def partial_fit(self, X: Matrix, y: Array) -> Self:
         """Learn from one block of rows, and their class codes."""
-        from sklearn.linear_model import SGDClassifier
-
         if not hasattr(self, "coef_"):
             self.coef_, self.n_seen_ = self.weights.copy(), 0
         step = np.interp(self.n_seen_ + len(y) / 2, [0, self.n_bags], self.steps)
-        # In float32 the weights' decay per bag, 1 - step / (C n), would round to 1.
-        rows, bag_weights = X.astype(np.float64), self.problem.class_weights[y]
-        for positive, row in zip(self.positives, self.coef_, strict=True):
-            sgd = SGDClassifier(
-                # The squared hinge, but linear for gross errors, so that no step can diverge.
-                "hinge" if self.problem.loss == "hinge" else "modified_huber",
-                penalty=self.problem.penalty,
-                alpha=1 / (self.problem.C * self.n_bags),
-                learning_rate="constant",
-                eta0=step,
-                fit_intercept=False,
-                random_state=(self.seed + self.n_seen_) % 2**32,
-            )
-            sgd.coef_, sgd.intercept_ = row[None], np.zeros(1)
-            with config_context(assume_finite=True):
-                sgd.partial_fit(rows, y == positive, [False, True], bag_weights)
-            row[:] = sgd.coef_[0]
+        steps, seed = dict.fromkeys(self.positives, step), (self.seed + self.n_seen_) % 2**32
+        descend_on_block(
+            self.problem, self.n_bags, Bags.of_rows(X, target=y), self.coef_, steps, seed
+        )
         self.n_seen_ += len(y)
         return self

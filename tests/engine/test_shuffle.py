@@ -17,7 +17,7 @@ from tami_dask.engine.engine import Engine
 from tami_dask.engine.executors import InProcess
 from tami_dask.engine.scratch import Scratch
 from tami_dask.engine.shards import MemoryShard, split
-from tami_dask.engine.shuffle import mix, sort_by_key
+from tami_dask.engine.shuffle import mix, regroup, sort_by_key
 from tests.helpers import flip_bit
 
 
@@ -83,8 +83,8 @@ def texts_of(bags):
     return bags.texts.to_pylist()
 
 
-def regroup(engine):
-    return engine.regroup("", SHARDS, partial(Bags.column, name="part"), N_PARTS, texts_of)
+def regrouped(engine):
+    return regroup(engine, "", SHARDS, partial(Bags.column, name="part"), N_PARTS, texts_of)
 
 
 @pytest.mark.parametrize("fan_out", [2, 6, N_PARTS])
@@ -96,7 +96,7 @@ def test_parts_come_in_order_and_leave_no_file(request, tmp_path, monkeypatch, w
     if where == "cluster":
         executor = DaskExecutor(partial(request.getfixturevalue, "client"))
     engine = Engine(executor, Scratch(None if where == "memory" else folder), block_bytes=1500)
-    assert list(regroup(engine)) == REGROUPED
+    assert list(regrouped(engine)) == REGROUPED
     assert not list(folder.files())
 
 
@@ -106,7 +106,7 @@ def test_a_task_writes_one_file_which_is_made_again_if_it_is_damaged(tmp_path, d
 
     def resume():
         checkpoints = Checkpoints(folder)
-        return regroup(Engine(scratch=Scratch(folder), block_bytes=1, checkpoints=checkpoints))
+        return regrouped(Engine(scratch=Scratch(folder), block_bytes=1, checkpoints=checkpoints))
 
     def files():
         return {file for file in folder.iterdir() if file.is_file()}

@@ -70,7 +70,7 @@ def test_a_shuffle_on_dask_gives_the_store_of_grouped_rows(tmp_path, client):
 
 def test_grouped_rows_are_not_shuffled_though_bags_span_pieces(tmp_path, monkeypatch):
     monkeypatch.setattr(text_files, "CHUNK_BYTES", 500)
-    monkeypatch.delattr(Engine, "regroup")
+    monkeypatch.delattr("tami_dask.io.grouping.regroup")
     files = Files([write_json_lines(tmp_path / "g.jsonl", GROUPED)], ReadOptions(), Layout())
     corpus = load_source(files, Layout(), Engine(block_bytes=100))
     assert [text for texts in texts_by_id(corpus).values() for text in texts] == [
@@ -82,7 +82,7 @@ def test_grouped_rows_are_not_shuffled_though_bags_span_pieces(tmp_path, monkeyp
 def test_too_large_a_bag_is_refused_before_any_shuffle(tmp_path, monkeypatch, block_bytes):
     for module in first_pass, grouping:
         monkeypatch.setattr(module, "MOST_INSTANCES_PER_BAG", 50)
-    monkeypatch.delattr(Engine, "regroup")
+    monkeypatch.delattr("tami_dask.io.grouping.regroup")
     path = write_json_lines(tmp_path / "a.jsonl", ROWS)
     files = Files([path], ReadOptions(bag_column="label"), Layout())
     with pytest.raises(InputError, match=r"bag '\d' is too large.*--bag-column"):
